@@ -45,8 +45,7 @@ void note_sweep_gaps(const Context& context) {
   bool nccl_ran = false;
   for (const Trial& trial : run.trials) {
     const bool wanted = trial.purpose == Purpose::as_is || run.command == "sweep";
-    const bool is_sweep = trial.backend == Backend::nccl || trial.backend == Backend::mpi;
-    if (trial.status == Status::skipped && wanted && is_sweep)
+    if (trial.status == Status::skipped && wanted && trial.is_sweep())
       add_gap(run, {path_name(trial), trial.detail, true});
     nccl_ran = nccl_ran || (trial.backend == Backend::nccl && trial.status != Status::skipped);
   }

@@ -103,9 +103,8 @@ Severity severity_in(const Run& run, const std::string& job) {
 std::vector<std::string> failed_jobs(const Run& run, Backend backend) {
   std::vector<std::string> jobs;
   for (const Trial& trial : run.trials) {
-    const bool first_hand = trial.purpose == Purpose::as_is || trial.purpose == Purpose::forced;
     const bool is_new = std::find(jobs.begin(), jobs.end(), trial.job) == jobs.end();
-    if (trial.backend == backend && trial.failed() && first_hand && is_new) jobs.push_back(trial.job);
+    if (trial.backend == backend && trial.failed() && !trial.is_retry() && is_new) jobs.push_back(trial.job);
   }
   return jobs;
 }

@@ -92,7 +92,7 @@ bool bears_mark(const LimitRule& rule, const std::string& text) {
 }
 
 bool ran_into(const Run& run, const LimitRule& rule, const Trial& trial) {
-  if (!trial.stop || (trial.purpose != Purpose::as_is && trial.purpose != Purpose::forced)) return false;
+  if (!trial.stop || trial.is_retry()) return false;
   const auto marked = [&](const std::string& line) { return bears_mark(rule, line); };
   const bool probe_ran_into =
       std::any_of(run.untested.begin(), run.untested.end(), [&](const Gap& gap) { return marked(gap.why); });

@@ -32,7 +32,7 @@ struct ShmShortage {
 ShmShortage find_shortage(const Run& run, std::uint64_t room, bool cramped) {
   ShmShortage shortage;
   const auto note = [&](const Trial& trial) {
-    if (trial.purpose != Purpose::as_is && trial.purpose != Purpose::forced) return;
+    if (trial.is_retry()) return;
     shortage.jobs.insert(trial.job);
     (trial.backend == Backend::nccl ? shortage.nccl : shortage.mpi) = true;
   };

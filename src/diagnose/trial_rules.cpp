@@ -124,11 +124,10 @@ void diagnose_trials(const Run& run, Findings& findings) {
   for (const Trial& trial : run.trials) {
     const bool own_rules = trial.backend == Backend::tcp || trial.backend == Backend::gpu;
     if (!trial.failed() || (own_rules && findings.mentions(trial.job))) continue;
-    const bool first_hand = trial.purpose == Purpose::as_is || trial.purpose == Purpose::forced;
     // Wrong data counts wherever it shows, but a retry's only if it is news.
-    if (!trial.mismatches.empty() && (first_hand || findings.find("wrong-data") == nullptr))
+    if (!trial.mismatches.empty() && (!trial.is_retry() || findings.find("wrong-data") == nullptr))
       report_wrong_data(run, trial, findings);
-    if (!first_hand) continue;
+    if (trial.is_retry()) continue;
     if (trial.stop) {
       report_stop(run, trial, findings);
     } else if (plan::used_wrong_transport(trial)) {

@@ -29,4 +29,12 @@ const Point* largest_point(const Trial& trial) {
   return largest == trial.points.end() ? nullptr : &*largest;
 }
 
+double expected_floor(const Trial& trial, std::uint64_t bytes) {
+  if (!trial.expected) return 0;
+  for (const ExpectedPoint& point : trial.expected->points) {
+    if (point.bytes == bytes) return point.low_gbs;
+  }
+  return 0;
+}
+
 }  // namespace colldiag

@@ -37,11 +37,8 @@ std::string logged_progress(const LogSummary& logs) {
 }
 
 std::string expected_range(const Trial& trial, std::uint64_t bytes) {
-  if (!trial.expected) return "";
-  for (const ExpectedPoint& point : trial.expected->points) {
-    if (point.bytes == bytes) return fmt::format(" (expected {} or more)", format_gbs(point.low_gbs));
-  }
-  return "";
+  const double floor_gbs = expected_floor(trial, bytes);
+  return floor_gbs > 0 ? fmt::format(" (expected {} or more)", format_gbs(floor_gbs)) : "";
 }
 
 std::string logged_table(const Trial& trial) {

@@ -114,8 +114,7 @@ std::string trial_gauges(const Run& run) {
                  "The least that this hardware should give there.");
   Gauge latency("latency_seconds", "The time of one operation at the size where it was shortest.");
   for (const Trial& trial : run.trials) {
-    if (trial.status == Status::skipped || trial.purpose == Purpose::fix || trial.purpose == Purpose::narrow)
-      continue;
+    if (trial.status == Status::skipped || trial.is_retry()) continue;
     Labels labels{{"backend", std::string(name_of(trial.backend))},
                   {"collective", trial.collective},
                   {"transport", std::string(name_of(trial.transport.requested))},

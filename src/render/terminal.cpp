@@ -19,10 +19,6 @@ namespace {
 using Row = std::vector<std::string>;
 using Trials = std::vector<const Trial*>;
 
-bool is_sweep(const Trial& trial) {
-  return trial.backend == Backend::nccl || trial.backend == Backend::mpi;
-}
-
 std::string used_text(const Trials& trials) {
   std::vector<std::string> names;
   for (const Trial* trial : trials) {
@@ -60,7 +56,7 @@ Row path_row(const Trials& trials, const Row& collectives) {
   const Trial& lead = notable == trials.end() ? *trials[0] : **notable;
   Row row{path_name(lead), used_text(trials), status_in_a_word(lead)};
   const Point* largest = largest_point(lead);
-  if (lead.status != Status::pass || !is_sweep(lead) || largest == nullptr) {
+  if (lead.status != Status::pass || !lead.is_sweep() || largest == nullptr) {
     row.push_back(outcome_in_words(lead));
     return row;
   }
@@ -75,11 +71,11 @@ std::string trial_table(const Run& run) {
   Row collectives;
   bool any_expected = false;
   for (const Trial& trial : run.trials) {
-    if (trial.purpose == Purpose::fix || trial.purpose == Purpose::narrow) continue;
+    if (trial.is_retry()) continue;
     const auto same = std::find_if(paths.begin(), paths.end(),
                                    [&](const Trials& t) { return path_name(*t[0]) == path_name(trial); });
     (same == paths.end() ? paths.emplace_back() : *same).push_back(&trial);
-    if (is_sweep(trial) &&
+    if (trial.is_sweep() &&
         std::find(collectives.begin(), collectives.end(), trial.collective) == collectives.end()) {
       collectives.push_back(trial.collective);
     }

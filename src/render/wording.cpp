@@ -51,7 +51,7 @@ std::string tally_in_words(const Report& report) {
 
 std::string trial_in_words(const Trial& trial) {
   std::string name = path_name(trial);
-  if (trial.backend == Backend::nccl || trial.backend == Backend::mpi) name += " " + trial.collective;
+  if (trial.is_sweep()) name += " " + trial.collective;
   if (trial.purpose == Purpose::fix) name += " again with " + format_settings(trial.settings);
   if (trial.purpose == Purpose::narrow) name += " on " + format_ranks(trial.ranks);
   return name;
@@ -60,14 +60,6 @@ std::string trial_in_words(const Trial& trial) {
 bool closes_the_gate(const Finding& finding, const Options& options) {
   return !finding.waived &&
          (finding.severity == Severity::fail || (finding.severity == Severity::warn && options.strict));
-}
-
-double expected_floor(const Trial& trial, std::uint64_t bytes) {
-  if (!trial.expected) return 0;
-  for (const ExpectedPoint& point : trial.expected->points) {
-    if (point.bytes == bytes) return point.low_gbs;
-  }
-  return 0;
 }
 
 }  // namespace colldiag::render

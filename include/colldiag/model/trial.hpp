@@ -134,6 +134,9 @@ struct Trial {
                   detail, stop, mismatches, expected)
 
   bool failed() const { return status != Status::pass && status != Status::skipped; }
+  bool is_sweep() const { return backend == Backend::nccl || backend == Backend::mpi; }
+  /// Whether it ran because an earlier trial went wrong, to try a fix or to place the fault.
+  bool is_retry() const { return purpose == Purpose::fix || purpose == Purpose::narrow; }
 };
 
 /// One direction of a transfer between two GPUs of a host, or between two hosts.
@@ -157,5 +160,8 @@ std::string describe(const Stop& stop);
 
 /// The point with the largest message, or null if there is none.
 const Point* largest_point(const Trial& trial);
+
+/// The lower end of the expected bus bandwidth at one size; 0 if nothing is expected there.
+double expected_floor(const Trial& trial, std::uint64_t bytes);
 
 }  // namespace colldiag

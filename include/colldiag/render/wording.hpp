@@ -29,7 +29,4 @@ std::string trial_in_words(const Trial& trial);
 /// Whether this finding alone makes the exit code 1.
 bool closes_the_gate(const Finding& finding, const Options& options);
 
-/// The lower end of the expected bus bandwidth at one size; 0 if nothing is expected there.
-double expected_floor(const Trial& trial, std::uint64_t bytes);
-
 }  // namespace colldiag::render

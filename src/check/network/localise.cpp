@@ -32,11 +32,9 @@ struct Complaint {
 /// The bus bandwidth that a trial should have reached with its largest message; 0 if none is known.
 double floor_of(const Run& run, const Trial& trial) {
   const std::vector<const Trial*> held_to_hand_floor = diagnose::topo::floor_trials(run);
-  double floor_gbs = std::ranges::count(held_to_hand_floor, &trial) > 0 ? diagnose::topo::hand_floor(run) : 0;
-  for (const ExpectedPoint& point : trial.expected.value_or(ExpectedBandwidth{}).points) {
-    if (point.bytes == largest_point(trial)->bytes) floor_gbs = std::max(floor_gbs, point.low_gbs);
-  }
-  return floor_gbs;
+  const double by_hand =
+      std::ranges::count(held_to_hand_floor, &trial) > 0 ? diagnose::topo::hand_floor(run) : 0;
+  return std::max(by_hand, expected_floor(trial, largest_point(trial)->bytes));
 }
 
 std::optional<Complaint> find_complaint(const Context& context) {
@@ -169,8 +167,7 @@ class GroupSweeper {
 }  // namespace network
 
 void localise(Context& context) {
-  std::vector<int> ranks;
-  for (const RankFacts& facts : context.run.ranks) ranks.push_back(facts.rank);
+  const std::vector<int> ranks = all_ranks(context.run);
   if (!context.profile().network.localise || plan::network::nccl_nodes(context.run, ranks).size() < 2) return;
   diagnose::expect_bandwidth(context.run);
   const std::optional<network::Complaint> complaint = network::find_complaint(context);

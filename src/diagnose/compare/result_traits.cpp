@@ -9,10 +9,6 @@
 namespace colldiag::diagnose::compare {
 namespace {
 
-bool is_first_hand(const Trial& trial) {
-  return trial.purpose == Purpose::as_is || trial.purpose == Purpose::forced;
-}
-
 /// Only what the user's own settings choose says much about their job.
 Relevance relevance_of(const Trial& trial) {
   return trial.purpose == Purpose::as_is && trial.transport.requested == Transport::as_is
@@ -24,7 +20,7 @@ Relevance relevance_of(const Trial& trial) {
 std::map<std::string, const Trial*> timed_trials(const Run& run) {
   std::map<std::string, const Trial*> trials;
   for (const Trial& trial : run.trials) {
-    if (is_first_hand(trial) && trial.status == Status::pass && !trial.points.empty() &&
+    if (!trial.is_retry() && trial.status == Status::pass && !trial.points.empty() &&
         trial.ranks.size() != 1) {
       trials.try_emplace(path_name(trial) + ", " + trial.collective, &trial);
     }
@@ -58,7 +54,7 @@ double best_gbs(const Point& point) {
 void add_result_traits(const Run& run, Traits& traits) {
   std::map<std::string, const Trial*> worst;
   for (const Trial& trial : run.trials) {
-    if (!is_first_hand(trial)) continue;
+    if (trial.is_retry()) continue;
     const Trial*& kept = worst.try_emplace(path_name(trial), &trial).first->second;
     if (trial.failed() && !kept->failed()) kept = &trial;
   }

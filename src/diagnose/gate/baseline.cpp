@@ -33,12 +33,10 @@ std::string software_in_words(const RankFacts& facts) {
 }
 
 bool sets_a_standard(const Trial& trial) {
-  const bool sweeps = trial.backend == Backend::nccl || trial.backend == Backend::mpi;
   const bool timed = std::any_of(trial.points.begin(), trial.points.end(), [](const Point& point) {
     return point.busbw_gbs > 0 || point.algbw_gbs > 0;
   });
-  return sweeps && timed && trial.status == Status::pass &&
-         (trial.purpose == Purpose::as_is || trial.purpose == Purpose::forced);
+  return trial.is_sweep() && timed && trial.status == Status::pass && !trial.is_retry();
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ namespace {
 
 bool is_measured_sweep(const Trial& trial) {
   return trial.backend == Backend::nccl && trial.status != Status::skipped && !trial.points.empty() &&
-         (trial.purpose == Purpose::as_is || trial.purpose == Purpose::forced);
+         !trial.is_retry();
 }
 
 /// With `sweep -g` each rank drives several GPUs, and the ratio of the two bandwidths tells how many took

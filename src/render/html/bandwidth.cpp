@@ -188,8 +188,7 @@ const char* bandwidth_caption(const Run& run) {
 Markup bandwidth_section(const Run& run) {
   std::map<std::tuple<Backend, Purpose, Transport>, std::vector<Series>> paths;
   for (const Trial& trial : run.trials) {
-    const bool sweeps = trial.backend == Backend::nccl || trial.backend == Backend::mpi;
-    if (!sweeps || trial.purpose == Purpose::fix || trial.purpose == Purpose::narrow) continue;
+    if (!trial.is_sweep() || trial.is_retry()) continue;
     Series series = series_of(trial);
     if (!series.gbs.empty())
       paths[{trial.backend, trial.purpose, trial.transport.requested}].push_back(std::move(series));

@@ -40,8 +40,7 @@ Markup trials_section(const Run& run) {
   std::vector<const Trial*> first_hand;
   std::vector<const Trial*> retries;
   for (const Trial& trial : run.trials) {
-    (trial.purpose == Purpose::as_is || trial.purpose == Purpose::forced ? first_hand : retries)
-        .push_back(&trial);
+    (trial.is_retry() ? retries : first_hand).push_back(&trial);
   }
   std::stable_sort(first_hand.begin(), first_hand.end(),
                    [](const Trial* a, const Trial* b) { return a->backend < b->backend; });
