@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "colldiag/base/text.hpp"
 
 namespace colldiag {
@@ -25,6 +27,12 @@ std::string format_settings(const Settings& settings) {
   std::vector<std::string> words;
   for (const auto& [name, value] : settings) words.push_back(name + "=" + shell_quote(value));
   return join(words, " ");
+}
+
+bool selects(const std::string& list, const std::vector<std::string>& names) {
+  const std::vector<std::string> listed = split(list, "^, ");
+  const bool named = std::ranges::find_first_of(listed, names) != listed.end();
+  return listed.empty() || named != list.starts_with('^');
 }
 
 }  // namespace colldiag

@@ -46,10 +46,6 @@ Flag Flag::required() {
   return Flag(option_->required());
 }
 
-Flag Flag::one_of(const std::vector<std::string>& choices) {
-  return Flag(option_->check(CLI::IsMember(choices).description("")));
-}
-
 Flag Flag::between(double low, double high) {
   return Flag(option_->check([=](const std::string& text) {
     const auto value = parse_double(text);

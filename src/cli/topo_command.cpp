@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <future>
 #include <thread>
 
@@ -9,6 +7,7 @@
 #include "colldiag/cli/expectations.hpp"
 #include "colldiag/cli/outputs.hpp"
 #include "colldiag/diagnose/diagnose.hpp"
+#include "colldiag/probe/host.hpp"
 #include "colldiag/render/topology_svg.hpp"
 #include "colldiag/render/topology_text.hpp"
 #include "colldiag/topology/discover.hpp"
@@ -29,9 +28,7 @@ struct TopoFlags {
 
 /// A driver that hangs keeps the thread that asked it, and the command goes on without NVML.
 Topology read_this_machine(double timeout_s, Run& run) {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  const std::string host = name.data();
+  const std::string host = probe::host_name();
   std::packaged_task<Topology()> task([host] { return topology::discover(host); });
   std::future<Topology> result = task.get_future();
   std::thread reader(std::move(task));

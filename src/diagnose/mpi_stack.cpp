@@ -8,15 +8,6 @@
 namespace colldiag::diagnose {
 namespace {
 
-/// Whether a selection such as "a,b" or "^a,b" lets in a component that goes by any of `names`.
-bool selects(const std::string& selection, const std::vector<std::string>& names) {
-  const std::vector<std::string> listed = split(selection, "^,");
-  if (listed.empty()) return true;
-  const bool named =
-      std::find_first_of(listed.begin(), listed.end(), names.begin(), names.end()) != listed.end();
-  return named != selection.starts_with('^');
-}
-
 /// The user's UCX_TLS with CMA taken out and everything else kept.
 std::string ucx_transports_without_cma(const std::string& current) {
   if (current.empty() || current == "all") return "^cma";

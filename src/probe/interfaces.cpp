@@ -54,7 +54,7 @@ void read_link_settings(const Fd& socket, Interface& interface) {
 
 }  // namespace
 
-std::vector<Interface> read_interfaces() {
+std::vector<Interface> read_addresses() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) throw_errno("getifaddrs");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
@@ -70,7 +70,11 @@ std::vector<Interface> read_interfaces() {
   }
   std::erase_if(interfaces,
                 [&](const Interface& i) { return i.address.empty() && addressed.contains(i.name); });
+  return interfaces;
+}
 
+std::vector<Interface> read_interfaces() {
+  std::vector<Interface> interfaces = read_addresses();
   const Fd socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   for (Interface& interface : interfaces) read_link_settings(socket, interface);
   return interfaces;

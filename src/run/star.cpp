@@ -1,8 +1,6 @@
 #include "colldiag/run/star.hpp"
 
 #include <fmt/format.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -13,6 +11,8 @@
 #include "colldiag/base/local_socket.hpp"
 #include "colldiag/base/text.hpp"
 #include "colldiag/probe/host.hpp"
+#include "colldiag/probe/interfaces.hpp"
+#include "colldiag/probe/ip_address.hpp"
 #include "colldiag/run/signals.hpp"
 
 namespace colldiag::run {
@@ -23,28 +23,15 @@ constexpr std::size_t kMostAddresses = 16;  // an MPI port name holds 1,023 char
 constexpr const char* kWelcome = "welcome";
 constexpr std::string_view kLoopback = "127.0.0.1";
 
-struct OwnAddress {
-  std::string interface;
-  std::string address;
-};
-
-std::vector<OwnAddress> own_addresses() {
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) return {};
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
-  std::vector<OwnAddress> found;
-  for (const int family : {AF_INET, AF_INET6}) {
-    for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-      if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != family) continue;
-      if ((entry->ifa_flags & IFF_UP) == 0 || (entry->ifa_flags & IFF_LOOPBACK) != 0) continue;
-      std::array<char, NI_MAXHOST> text{};
-      const socklen_t size = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-      getnameinfo(entry->ifa_addr, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
-      if (!contains(text.data(), "%"))
-        found.push_back({entry->ifa_name, text.data()});  // "%" marks link-local
-    }
-  }
-  return found;
+/// The addresses that may mean something to another host, IPv4 first.
+std::vector<Interface> own_addresses() {
+  std::vector<Interface> own = probe::read_addresses();
+  std::erase_if(own, [](const Interface& mine) {
+    return mine.address.empty() || probe::is_loopback(mine.address) || probe::is_link_local(mine.address);
+  });
+  std::stable_partition(own.begin(), own.end(),
+                        [](const Interface& mine) { return !probe::is_ipv6(mine.address); });
+  return own;
 }
 
 bool is_host_only(const std::string& interface) {
@@ -77,10 +64,10 @@ Fd open_control_socket(std::string_view address, int port, int (*attach)(int, co
 /// Where this host may find rank 0. An address that this host has too would lead back here.
 std::vector<std::string> addresses_to_try(const Invitation& invitation) {
   std::vector<std::string> addresses = invitation.addresses;
-  const std::vector<OwnAddress> own = own_addresses();
+  const std::vector<Interface> own = addresses.empty() ? std::vector<Interface>{} : own_addresses();
   std::erase_if(addresses, [&](const std::string& address) {
     return std::any_of(own.begin(), own.end(),
-                       [&](const OwnAddress& mine) { return mine.address == address; });
+                       [&](const Interface& mine) { return mine.address == address; });
   });
   if (addresses.empty()) addresses.emplace_back(kLoopback);
   return addresses;
@@ -99,11 +86,11 @@ Hub::Hub(bool loopback_only) : invitation_{.token = random_token(), .host = prob
   }
   invitation_.port = ntohs(bound.sin6_port);
   if (loopback_only) return;
-  std::vector<OwnAddress> own = own_addresses();
+  std::vector<Interface> own = own_addresses();
   std::stable_partition(own.begin(), own.end(),
-                        [](const OwnAddress& mine) { return !is_host_only(mine.interface); });
+                        [](const Interface& mine) { return !is_host_only(mine.name); });
   own.resize(std::min(own.size(), kMostAddresses));
-  for (const OwnAddress& mine : own) invitation_.addresses.push_back(mine.address);
+  for (const Interface& mine : own) invitation_.addresses.push_back(mine.address);
 }
 
 Links Hub::admit(int size, Deadline deadline) {
@@ -167,8 +154,8 @@ std::optional<LineStream> join_hub(const Invitation& invitation, int rank, Deadl
 
 std::vector<std::string> host_only_interfaces() {
   std::vector<std::string> names;
-  for (const OwnAddress& mine : own_addresses()) {
-    if (is_host_only(mine.interface)) names.push_back(mine.interface);
+  for (const Interface& mine : own_addresses()) {
+    if (is_host_only(mine.name)) names.push_back(mine.name);
   }
   return names;
 }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 namespace colldiag {
 
@@ -15,5 +16,9 @@ std::string value_of(const Settings& settings, const std::string& name, const st
 
 /// "A=1 B='x y'", fit for a shell.
 std::string format_settings(const Settings& settings);
+
+/// Whether a list of Open MPI's or UCX's components, such as "self,tcp" or "^ucx", lets in the one that goes
+/// by any of `names`. An empty list lets in all.
+bool selects(const std::string& list, const std::vector<std::string>& names);
 
 }  // namespace colldiag

@@ -18,7 +18,6 @@ class Flag {
  public:
   explicit Flag(CLI::Option* option) : option_(option) {}
   Flag required();
-  Flag one_of(const std::vector<std::string>& choices);
   Flag between(double low, double high);
   Flag show_default();
 

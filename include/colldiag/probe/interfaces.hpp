@@ -10,4 +10,7 @@ namespace colldiag::probe {
 /// /sys may show another namespace's. Throws std::system_error.
 std::vector<Interface> read_interfaces();
 
+/// The same without MTU, driver and speed, for which each interface's driver has to be asked.
+std::vector<Interface> read_addresses();
+
 }  // namespace colldiag::probe

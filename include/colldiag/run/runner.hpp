@@ -39,17 +39,6 @@ class Runner {
   virtual std::string cut_short() const = 0;
 
   JobResult run(Job job) { return finish(start(std::move(job))); }
-
-  /// Runs jobs at the same time, and gives their results in the same order.
-  std::vector<JobResult> run_together(std::vector<Job> jobs) {
-    std::vector<JobId> ids;
-    for (Job& job : jobs) ids.push_back(start(std::move(job)));
-    for (const JobId id : ids) await_ready(id);
-    for (const JobId id : ids) release(id);
-    std::vector<JobResult> results;
-    for (const JobId id : ids) results.push_back(finish(id));
-    return results;
-  }
 };
 
 }  // namespace colldiag::run

@@ -1,9 +1,6 @@
 #include "colldiag/check/network/prober.hpp"
 
-#include <fmt/format.h>
-
-#include <random>
-
+#include "colldiag/base/local_socket.hpp"
 #include "colldiag/base/text.hpp"
 #include "colldiag/plan/network/attribution.hpp"
 #include "colldiag/worker/tcp/specs.hpp"
@@ -18,11 +15,6 @@ constexpr double kMeasureAgainS = 0.25;
 constexpr double kShortestTimeoutS = 0.05;
 /// Enough to place any fault, and it keeps a badly broken cluster's report linear in its size.
 constexpr std::size_t kMostProbesPerHost = 64;
-
-std::string random_token() {
-  std::random_device random;
-  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
-}
 
 }  // namespace
 

@@ -77,13 +77,6 @@ bool in_mpi_list(const std::string& list, const Interface& interface) {
   });
 }
 
-/// Whether a list of components such as "self,tcp" or "^ucx" leaves one in.
-bool allows_component(const std::string& list, const std::string& component) {
-  const std::vector<std::string> names = split(list, "^, ");
-  return names.empty() ||
-         (std::find(names.begin(), names.end(), component) == names.end()) == list.starts_with('^');
-}
-
 }  // namespace
 
 const Settings& settings_of(const Run& run, const HostNetwork& host) {
@@ -118,11 +111,11 @@ std::vector<Interface> nccl_interfaces(const HostNetwork& host, const Settings& 
 
 std::vector<Interface> mpi_interfaces(const HostNetwork& host, const Settings& settings) {
   const auto parameter = [&](const std::string& name) { return value_of(settings, "OMPI_MCA_" + name); };
-  if (!allows_component(parameter("pml"), "ob1")) {
+  if (!selects(parameter("pml"), {"ob1"})) {
     const std::string devices = value_of(settings, "UCX_NET_DEVICES");
     return first_addresses(host.interfaces, [&](const Interface& i) { return in_mpi_list(devices, i); });
   }
-  if (!allows_component(parameter("btl"), "tcp")) return {};
+  if (!selects(parameter("btl"), {"tcp"})) return {};
   const std::string included = parameter("btl_tcp_if_include");
   const std::string excluded = value_of(settings, "OMPI_MCA_btl_tcp_if_exclude", "127.0.0.1/8,sppp");
   // Unlike NCCL, it takes an interface without a carrier too, such as an idle docker0.
