@@ -156,7 +156,7 @@ class Team {
     run_.hosts = hosts_of(meeting.hosts);
     const bool interrupted = run::stop_signal() != 0;
     run_.untested.push_back({"collectives",
-                             interrupted ? "interrupted by " + run::signal_name(run::stop_signal())
+                             interrupted ? kInterruptedBy + run::signal_name(run::stop_signal())
                                          : "the ranks could not work together",
                              true});
     const Verdict verdict = meeting.speaks ? publish(meeting.writes) : diagnose::diagnose_run(run_).verdict;

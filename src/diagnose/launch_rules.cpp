@@ -75,7 +75,9 @@ void diagnose_launch(const Run& run, Findings& findings) {
   const Launch& launch = run.launch;
   const bool mpi_started = launch.mpi_size > 0;
   const bool interrupted = std::any_of(run.untested.begin(), run.untested.end(),
-                                       [](const Gap& gap) { return gap.why.starts_with("interrupted"); });
+                                       [](const Gap& gap) { return gap.why.starts_with(kInterruptedBy); });
+  const bool mpi_stalled =
+      launch.problem.starts_with(kMpiInitStalled) || launch.problem.starts_with(kNoRootAddress);
   if (mpi_started && launch.mpi_size != launch.size) {
     report_launcher_mismatch(run, findings);
   } else if (launch.root_unreachable && !interrupted && !run.ranks.empty()) {
@@ -83,8 +85,7 @@ void diagnose_launch(const Run& run, Findings& findings) {
   } else if (mpi_started && !launch.missing.empty() && !interrupted) {
     if (!where_absent(run, launch.missing).hosts.empty()) report_unreachable(run, launch.missing, findings);
     if (findings.find("peer-unreachable") == nullptr) report_missing(run, findings);
-  } else if (!mpi_started &&
-             (!launch.missing.empty() || (launch.problem.starts_with("MPI") && !interrupted))) {
+  } else if (!mpi_started && (!launch.missing.empty() || (mpi_stalled && !interrupted))) {
     report_missing(run, findings);
   }
   if (!launch.lost.empty()) report_lost(run, findings);

@@ -74,7 +74,7 @@ const std::vector<LimitRule>& limit_rules() {
                 " on a host with RDMA devices";
        }},
       {"host-oom-kill",
-       {"OOM killer"},
+       {kOomKilled},
        [](const RankFacts&) { return false; },
        [](const RankFacts& facts) {
          return facts.cgroup.memory_max_bytes > 0

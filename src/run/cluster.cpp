@@ -44,7 +44,7 @@ void Cluster::receive(Peer& peer, const Message& message) {
     peer.host = facts.host;
     peer.local_rank = facts.local_rank;
   } else if (message.verb == Verb::signal) {
-    stop_everything("interrupted by " + message.body, kSignalGraceS);
+    stop_everything(kInterruptedBy + message.body, kSignalGraceS);
   } else if (const auto job = jobs_.find(JobId{message.job}); job != jobs_.end()) {
     job->second.receive(message, now_s());
   }
@@ -63,7 +63,7 @@ void Cluster::pump() {
     descriptors.push_back({peer.lost ? -1 : peer.stream.fd(), peer.stream.wanted_events(), 0});
   poll(descriptors.data(), descriptors.size(), kTickMs);
 
-  if (stop_signal() != 0) stop_everything("interrupted by " + signal_name(stop_signal()), kSignalGraceS);
+  if (stop_signal() != 0) stop_everything(kInterruptedBy + signal_name(stop_signal()), kSignalGraceS);
   if (deadline_.passed()) stop_everything("the run's time was up (--timeout)", kDeadlineGraceS);
   auto descriptor = descriptors.begin();
   for (auto& [rank, peer] : peers_) {

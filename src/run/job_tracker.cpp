@@ -16,7 +16,7 @@ constexpr double kLastWordsS = 0.25;
 
 std::string describe_exit(const Exit& exit) {
   if (exit.spawn_errno != 0) return exit.tail.empty() ? errno_text(exit.spawn_errno) : exit.tail.back();
-  if (exit.out_of_memory) return "killed by the kernel's OOM killer";
+  if (exit.out_of_memory) return kOomKilled;
   return exit.signal != 0 ? "killed by " + signal_name(exit.signal)
                           : fmt::format("exited with code {}", exit.code);
 }

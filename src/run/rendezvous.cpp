@@ -196,10 +196,9 @@ Meeting Rendezvous::roll_call() const {
     if (here) present.push_back(rank);
     if (!here && launcher_.single_host) meeting.launch.missing.push_back(rank);
   }
-  meeting.launch.problem = fmt::format(
-      "{}; {} of {} had started on {}",
-      shared_->started_at > 0 ? "MPI did not deliver rank 0's address" : "MPI_Init did not return",
-      format_ranks(present), launcher_.size, probe::host_name());
+  meeting.launch.problem = fmt::format("{}; {} of {} had started on {}",
+                                       shared_->started_at > 0 ? kNoRootAddress : kMpiInitStalled,
+                                       format_ranks(present), launcher_.size, probe::host_name());
   meeting.speaks = launcher_.rank == present[0];
   meeting.writes = meeting.speaks && (launcher_.rank == 0 || launcher_.single_host);
   return meeting;

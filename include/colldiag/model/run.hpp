@@ -21,6 +21,12 @@ struct Options {
   COLLDIAG_FIELDS(strict, share_gpu, non_dumpable, nccl_lib, allow)
 };
 
+/// How Launch::problem starts when the ranks could not meet through MPI, and Gap::why after a signal. The
+/// rules go by these words, in saved runs too, so they must not change.
+inline constexpr const char* kMpiInitStalled = "MPI_Init did not return";
+inline constexpr const char* kNoRootAddress = "MPI did not deliver rank 0's address";
+inline constexpr const char* kInterruptedBy = "interrupted by ";
+
 /// How the ranks came up, and which did not stay.
 struct Launch {
   std::string launcher;           ///< "mpirun", "srun", "hydra", or "none" when colldiag was started bare

@@ -83,6 +83,9 @@ struct Mismatch {
                   missing_rank)
 };
 
+/// Stop::error after an OOM kill. A rule goes by these words, in saved runs too, so they must not change.
+inline constexpr const char* kOomKilled = "killed by the kernel's OOM killer";
+
 /// Where and how a job ended early.
 struct Stop {
   std::string phase;      ///< such as "start", "CUDA context", "NCCL init", "collective" or "teardown"
