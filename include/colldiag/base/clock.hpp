@@ -10,6 +10,9 @@ inline double now_s() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+/// The seconds that this thread has spent ready to run, but without a CPU; 0 if the kernel does not say.
+double cpu_wait_s();
+
 /// A moment by which something must be over.
 class Deadline {
  public:

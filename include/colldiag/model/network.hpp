@@ -93,7 +93,8 @@ struct Probe {
   double latency_us = 0;
   int passing_mtu = 0;  ///< if too large: the largest packets that were seen to pass
   std::string error;
-  COLLDIAG_FIELDS(from, to, outcome, timed, again, gbs, latency_us, passing_mtu, error)
+  double cpu_wait = 0;  ///< the share of the timed transfer that its two ends spent waiting for a CPU
+  COLLDIAG_FIELDS(from, to, outcome, timed, again, gbs, latency_us, passing_mtu, error, cpu_wait)
 };
 
 /// One host's place on a network.

@@ -81,6 +81,14 @@ Trial speed_trial(const Survey& survey, const search::Judged& judged) {
   return trial;
 }
 
+Gap starved_pairs_gap(const Survey& survey, const search::Judged& speed) {
+  std::vector<std::string> pairs;
+  for (const search::Pair& pair : speed.starved)
+    pairs.push_back(join(hosts_at(survey, {pair.a, pair.b}), " with "));
+  return {"TCP bandwidth of " + format_list(pairs),
+          "the probes mostly waited for a CPU, so something else is busy there"};
+}
+
 /// One row for all the other networks that were tried.
 std::optional<Trial> other_networks_trial(const std::vector<Survey>& surveys) {
   std::optional<Trial> trial;
@@ -136,6 +144,7 @@ void summarise_surveys(Run& run, const std::string& cut_short) {
     }
     const search::Judged speed = search::judge_speed(survey, run.profile->network.slow_fraction);
     if (!speed.graph.edges.empty()) run.trials.push_back(speed_trial(survey, speed));
+    if (!speed.starved.empty()) run.untested.push_back(starved_pairs_gap(survey, speed));
     add_pair_results(survey, run.pairs);
   }
   if (auto trial = other_networks_trial(run.network.surveys)) run.trials.push_back(std::move(*trial));

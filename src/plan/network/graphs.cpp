@@ -13,11 +13,14 @@ struct Best {
   bool passed = false;
   bool corrupt = false;
   double gbs = 0;
+  double unhindered_gbs = 0;  ///< the most that it could have been with a CPU to itself
   int retests = 0;
 
-  void add(bool ok, double rate, bool again) {
+  void add(bool ok, double rate, bool again, double cpu_wait = 0) {
+    constexpr double kLeastShareRun = 0.01;
     passed = passed || ok;
     gbs = std::max(gbs, ok ? rate : 0);
+    unhindered_gbs = std::max(unhindered_gbs, ok ? rate / std::max(1 - cpu_wait, kLeastShareRun) : 0);
     retests += again ? 1 : 0;
   }
 };
@@ -31,7 +34,7 @@ Bests worse_directions(const Survey& survey, bool timed, const std::vector<int>&
     if (probe.timed != timed || probe.from == probe.to) continue;
     if (!holds(nodes, probe.from) || !holds(nodes, probe.to)) continue;
     Best& best = directions[{probe.from, probe.to}];
-    best.add(probe.outcome == Reach::pass, probe.gbs, probe.again);
+    best.add(probe.outcome == Reach::pass, probe.gbs, probe.again, probe.cpu_wait);
     best.corrupt = best.corrupt || probe.outcome == Reach::corrupt;
   }
   Bests pairs;
@@ -39,6 +42,7 @@ Bests worse_directions(const Survey& survey, bool timed, const std::vector<int>&
     Best& pair = pairs.try_emplace({ends.first, ends.second}, best).first->second;
     pair.passed = pair.passed && best.passed && !best.corrupt;
     pair.gbs = std::min(pair.gbs, best.gbs);
+    pair.unhindered_gbs = std::min(pair.unhindered_gbs, best.unhindered_gbs);
     pair.retests = std::max(pair.retests, best.retests);
   }
   return pairs;
@@ -62,7 +66,9 @@ Judged judge(std::vector<int> nodes, const Bests& pairs, double slow_fraction) {
   Judged judged{.graph = {.nodes = std::move(nodes)}, .usual_gbs = slow_fraction > 0 ? usual_rate(pairs) : 0};
   judged.floor_gbs = judged.usual_gbs * slow_fraction;
   for (const auto& [pair, best] : pairs) {
-    judged.graph.edges[pair] = {best.passed && best.gbs >= judged.floor_gbs, best.retests};
+    const bool passed = best.passed && best.unhindered_gbs >= judged.floor_gbs;
+    judged.graph.edges[pair] = {passed, best.retests};
+    if (passed && best.gbs < judged.floor_gbs) judged.starved.push_back(pair);
   }
   return judged;
 }

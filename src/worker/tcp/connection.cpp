@@ -40,7 +40,12 @@ Delivery Connection::deliver(std::uint64_t bytes, double window_s) {
   if (reply.badge != badge_) fail(Reach::closed, "something else answered");
   if (reply.wrong > 0)
     fail(Reach::corrupt, fmt::format("{} of {} bytes arrived wrong", reply.wrong, reply.received));
-  return {ok() ? reply.received : 0, now_s() - start};
+  Delivery delivery{ok() ? reply.received : 0, now_s() - start};
+  if (window_s > 0) {
+    const double so_far_s = cpu_wait_s() + reply.cpu_wait_s;
+    delivery.cpu_wait_s = so_far_s - std::exchange(cpu_wait_s_, so_far_s);
+  }
+  return delivery;
 }
 
 void Connection::fail(Reach outcome, const std::string& error) {

@@ -28,16 +28,22 @@ double one_way_latency_us(Connection& connection) {
 
 /// The best chunk, since a busy processor can only slow one down; but of the later half, since slow start
 /// holds the first back and a traffic shaper lets them burst.
-double bandwidth_gbs(Connection& connection, double measure_s) {
+void measure_bandwidth(Connection& connection, double measure_s, Probe& probe) {
+  connection.deliver(kPingBytes, kChunkWindowS);  // starts the count of waits for a CPU
   const Deadline enough = Deadline::in(measure_s);
-  std::vector<double> rates;
-  while (connection.ok() && (rates.size() < kFewestChunks || !enough.passed())) {
-    const Delivery delivery = connection.deliver(kChunkBytes, kChunkWindowS);
-    rates.push_back(static_cast<double>(delivery.bytes) / delivery.seconds * 1e-9);
-    if (delivery.bytes < kChunkBytes) break;
+  std::vector<Delivery> chunks;
+  while (connection.ok() && (chunks.size() < kFewestChunks || !enough.passed())) {
+    chunks.push_back(connection.deliver(kChunkBytes, kChunkWindowS));
+    if (chunks.back().bytes < kChunkBytes) break;
   }
-  if (!connection.ok()) return 0;
-  return *std::max_element(rates.begin() + static_cast<std::ptrdiff_t>(rates.size() / 2), rates.end());
+  if (!connection.ok()) return;
+  const auto gbs = [](const Delivery& chunk) {
+    return static_cast<double>(chunk.bytes) / chunk.seconds * 1e-9;
+  };
+  const Delivery& best =
+      *std::ranges::max_element(chunks.begin() + std::ssize(chunks) / 2, chunks.end(), {}, gbs);
+  probe.gbs = gbs(best);
+  probe.cpu_wait = std::clamp(best.cpu_wait_s / best.seconds, 0.0, 1.0);
 }
 
 /// The largest common MTU, below the interface's own, at which the data gets through; 0 if there is none.
@@ -66,7 +72,7 @@ Probe probe_target(const DialSpec& spec, const Target& target) {
     small_passed = connection.ok();
     if (small_passed) probe.latency_us = latency_us;
     if (probe.timed) {
-      probe.gbs = bandwidth_gbs(connection, spec.measure_s);
+      measure_bandwidth(connection, spec.measure_s, probe);
     } else {
       connection.deliver(kLargeBytes, kLargeWindowS);
     }

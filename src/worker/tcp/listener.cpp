@@ -66,6 +66,7 @@ class Visit {
     reply_.wrong += count_wrong_bytes(buffer.first(got), request_.offset + reply_.received);
     reply_.received += got;
     if (got == 0 || (reply_.received < request_.bytes && !window_.passed())) return;
+    if (request_.window_us > 0) reply_.cpu_wait_s = cpu_wait_s();
     send(fd(), &reply_, sizeof reply_, MSG_DONTWAIT | MSG_NOSIGNAL);
     header_bytes_ = 0;
     // Closing with data unread would reset the connection, and could take the reply with it.

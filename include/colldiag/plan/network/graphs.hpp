@@ -10,8 +10,9 @@ namespace colldiag::plan::network {
 /// Tests judged by success, or by success and speed.
 struct Judged {
   PairGraph graph;
-  double usual_gbs = 0;  ///< what a sound pair gives; 0 if speed does not count
-  double floor_gbs = 0;  ///< a pair is slow below this
+  double usual_gbs = 0;       ///< what a sound pair gives; 0 if speed does not count
+  double floor_gbs = 0;       ///< a pair is slow below this
+  std::vector<Pair> starved;  ///< slow only for want of a CPU, which is not held against the network
 };
 
 /// Whether both ends of a probe are endpoints of the survey that reported.

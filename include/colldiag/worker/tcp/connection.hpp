@@ -12,6 +12,7 @@ namespace colldiag::worker::tcp {
 struct Delivery {
   std::uint64_t bytes = 0;  ///< fewer than were sent, if the window closed first
   double seconds = 0;
+  double cpu_wait_s = 0;  ///< of both ends, since the last delivery that had a window
 };
 
 /// The dialing end of a connection to a Listener. It keeps its first failure, and then does nothing more.
@@ -37,6 +38,7 @@ class Connection {
   Badge badge_;
   double timeout_s_;
   std::uint64_t offset_ = 0;
+  double cpu_wait_s_ = 0;
   Reach outcome_ = Reach::pass;
   std::string error_;
 };

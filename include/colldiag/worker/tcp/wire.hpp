@@ -34,6 +34,7 @@ struct Reply {
   Badge badge;
   std::uint64_t received = 0;
   std::uint64_t wrong = 0;  ///< bytes
+  double cpu_wait_s = 0;    ///< the listener's so far, if the request had a window
 };
 
 /// The endless payload from `offset` on, in a piece of at most `most` bytes.
