@@ -46,13 +46,6 @@ bool write_all(int fd, std::string_view content) {
   return true;
 }
 
-/// Whether the path must be written in place. /dev/stdout may be a link to a regular file that is in use.
-bool is_stream(const std::string& path) {
-  std::error_code ignored;
-  return fs::is_other(fs::status(path, ignored)) || path == "/dev/stdout" || path == "/dev/stderr" ||
-         path.starts_with("/dev/fd/");
-}
-
 /// A new file beside its target, which is removed unless it is put in the target's place.
 class Replacement {
  public:
@@ -123,6 +116,12 @@ bool path_exists(const std::string& path) {
 std::string read_link(const std::string& path) {
   std::error_code ignored;
   return fs::read_symlink(path, ignored);
+}
+
+bool is_stream(const std::string& path) {
+  std::error_code ignored;
+  return fs::is_other(fs::status(path, ignored)) || path == "/dev/stdout" || path == "/dev/stderr" ||
+         path.starts_with("/dev/fd/");
 }
 
 void require_writable(const std::string& path) {

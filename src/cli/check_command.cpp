@@ -2,7 +2,6 @@
 #include <memory>
 
 #include "colldiag/base/error.hpp"
-#include "colldiag/base/files.hpp"
 #include "colldiag/check/conduct.hpp"
 #include "colldiag/check/team.hpp"
 #include "colldiag/cli/command.hpp"
@@ -11,8 +10,6 @@
 #include "colldiag/cli/progress.hpp"
 #include "colldiag/cli/rank_flags.hpp"
 #include "colldiag/plan/profiles.hpp"
-#include "colldiag/render/fix_env.hpp"
-#include "colldiag/render/good_hosts.hpp"
 #include "colldiag/render/terminal.hpp"
 
 namespace colldiag::cli {
@@ -24,8 +21,6 @@ struct CheckFlags {
   std::optional<double> timeout_s;
   std::optional<double> duration_s;
   Options options;
-  std::string fix_env;
-  std::string good_hosts;
   ExpectFlags expect;
   GateFlags gate;
   Outputs outputs;
@@ -44,10 +39,7 @@ Profile profile_for(const CheckFlags& flags) {
 }
 
 void prepare_check(const CheckFlags& flags, Run& run) {
-  flags.outputs.validate();
-  for (const std::string& path : {flags.fix_env, flags.good_hosts}) {
-    if (!path.empty()) require_writable(path);
-  }
+  flags.outputs.validate({flags.config}, {flags.gate.baseline.value_or(""), flags.expect.expect});
   flags.gate.apply(run);
   flags.expect.apply(run);
 }
@@ -59,8 +51,6 @@ void publish_check(const CheckFlags& flags, const Report& report, bool whole) {
     return;
   }
   flags.outputs.emit(report, text);
-  if (!flags.fix_env.empty()) write_file(flags.fix_env, render::fix_env(report));
-  if (!flags.good_hosts.empty()) write_file(flags.good_hosts, render::good_hosts(report));
 }
 
 Outcome run_check(const CheckFlags& flags) {
@@ -102,8 +92,9 @@ Command add_check_command(Flags program) {
   to->expect.add_options(command);
   to->gate.add_options(command);
   to->outputs.add_all_options(command);
-  command.add("--fix-env", "FILE", to->fix_env, "Write the settings that were proven to help, for 'source'");
-  command.add("--good-hosts", "FILE", to->good_hosts, "Write a hostfile of the hosts that passed");
+  command.add("--fix-env", "FILE", to->outputs.fix_env,
+              "Write the settings that were proven to help, for 'source'");
+  command.add("--good-hosts", "FILE", to->outputs.good_hosts, "Write a hostfile of the hosts that passed");
   command.footer(
       "Start it as you start your job (mpirun -np 8 colldiag), or bare for one rank on each visible GPU.\n"
       "Exit code: 0 pass or warn, 1 fail, 2 bad usage or input, 3 incomplete.");

@@ -1,7 +1,5 @@
-#include <filesystem>
-#include <iostream>
+#include <memory>
 
-#include "colldiag/base/files.hpp"
 #include "colldiag/base/json.hpp"
 #include "colldiag/cli/command.hpp"
 #include "colldiag/cli/outputs.hpp"
@@ -17,35 +15,23 @@ struct CompareFlags {
   Outputs outputs;
 };
 
-Report load_compared_run(const std::string& path, const Outputs& outputs) {
-  std::error_code missing;
-  if (!outputs.takes_stdout() && std::filesystem::equivalent(path, outputs.json, missing)) {
-    throw InputError("--json would overwrite the input '" + path + "'");
-  }
+Report load_compared_run(const std::string& path) {
   Report report = load_report(path);
   if (report.run.command == "compare") throw InputError("'" + path + "' is a comparison, not a run");
   return report;
 }
 
 Outcome run_compare(const CompareFlags& flags) {
-  const Outputs& outputs = flags.outputs;
-  outputs.validate();
-  const Report a = load_compared_run(flags.a, outputs);
-  const Report b = load_compared_run(flags.b, outputs);
+  flags.outputs.validate({flags.a, flags.b}, {});
+  const Report a = load_compared_run(flags.a);
+  const Report b = load_compared_run(flags.b);
   diagnose::Comparison comparison = diagnose::compare_reports(a, b);
   comparison.a.path = flags.a;
   comparison.b.path = flags.b;
 
   json::Document document;
   json::write(document.root(), comparison);
-  const std::string saved = document.dump(1) + "\n";
-  if (!outputs.json.empty() && !outputs.takes_stdout()) write_file(outputs.json, saved);
-  const bool arrived = static_cast<bool>(
-      std::cout << (outputs.takes_stdout() ? saved
-                                           : render::comparison_text(comparison, render::stdout_style()))
-                << std::flush);
-  if (!arrived && outputs.takes_stdout())
-    throw InputError("cannot write to standard output: " + errno_text(errno));
+  flags.outputs.emit(document.dump(1) + "\n", render::comparison_text(comparison, render::stdout_style()));
   return {comparison.verdict, flags.strict};
 }
 

@@ -1,8 +1,6 @@
-#include <filesystem>
 #include <memory>
 
 #include "colldiag/base/clock.hpp"
-#include "colldiag/base/error.hpp"
 #include "colldiag/cli/command.hpp"
 #include "colldiag/cli/expectations.hpp"
 #include "colldiag/cli/outputs.hpp"
@@ -20,19 +18,9 @@ struct ExplainFlags {
   ExpectFlags expectations;
 };
 
-void spare_log(const Outputs& outputs, const std::string& path) {
-  outputs.spare(path);
-  std::error_code absent;
-  if (std::filesystem::is_regular_file(path, absent) &&
-      std::filesystem::equivalent(path, outputs.json, absent)) {
-    throw InputError("--json would replace the log " + path);
-  }
-}
-
 Outcome run_explain(const ExplainFlags& flags) {
   const double start = now_s();
-  flags.outputs.validate();
-  for (const std::string& path : flags.paths) spare_log(flags.outputs, path);
+  flags.outputs.validate(flags.paths, {flags.gate.baseline.value_or(""), flags.expectations.expect});
   Run run = begin_run("explain");
   flags.gate.apply(run);
   flags.expectations.apply(run);

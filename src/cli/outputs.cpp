@@ -11,9 +11,12 @@
 #include "colldiag/base/text.hpp"
 #include "colldiag/diagnose/catalog.hpp"
 #include "colldiag/diagnose/gate/baseline.hpp"
+#include "colldiag/render/fix_env.hpp"
+#include "colldiag/render/good_hosts.hpp"
 #include "colldiag/render/html/page.hpp"
 #include "colldiag/render/junit.hpp"
 #include "colldiag/render/prometheus.hpp"
+#include "colldiag/render/topology_svg.hpp"
 
 namespace colldiag::cli {
 namespace {
@@ -22,26 +25,60 @@ struct OutputFormat {
   const char* flag;
   std::string Outputs::*path;
   std::string (*render)(const Report&);
-  const char* help;
 };
 
-constexpr std::array<OutputFormat, 4> kOutputFormats{{
-    {"--json", &Outputs::json, report_to_json, "Write the report as JSON (-: to standard output, alone)"},
-    {"--junit", &Outputs::junit, render::junit_report,
-     "Write JUnit XML: a test case for each trial and check"},
-    {"--html", &Outputs::html, render::html_report, "Write one self-contained web page"},
-    {"--prometheus", &Outputs::prometheus, render::prometheus_report,
-     "Write metrics for node-exporter's textfile collector"},
-}};
+std::string machine_svg(const Report& report) {
+  return render::topology_svg(report.run.topology.value(), report.findings);
+}
 
-void add_output_option(Flags command, const OutputFormat& format, std::string& path) {
+constexpr auto kOutputFormats = std::to_array<OutputFormat>({
+    {"--json", &Outputs::json, report_to_json},
+    {"--junit", &Outputs::junit, render::junit_report},
+    {"--html", &Outputs::html, render::html_report},
+    {"--prometheus", &Outputs::prometheus, render::prometheus_report},
+    {"--svg", &Outputs::svg, machine_svg},
+    {"--fix-env", &Outputs::fix_env, render::fix_env},
+    {"--good-hosts", &Outputs::good_hosts, render::good_hosts},
+});
+
+void add_output_option(Flags command, const char* flag, std::string& path, const char* help) {
   // An unset shell variable gives an empty name, and a gate must not lose its report without a word.
   const auto take = [&path](const std::string& text) {
     if (text.empty()) throw InputError("the file name is empty");
     if (text.starts_with("--")) throw InputError("needs a file name before '" + text + "'");
     path = text;
   };
-  command.add_parsed(format.flag, "FILE", take, format.help);
+  command.add_parsed(flag, "FILE", take, help);
+}
+
+void spare_inputs(const char* flag, const std::string& path, const std::vector<std::string>& inputs) {
+  for (const std::string& input : inputs) {
+    std::error_code absent;
+    if (input != "-" && std::filesystem::equivalent(path, input, absent))
+      throw InputError(fmt::format("{} would overwrite the input '{}'", flag, input));
+  }
+}
+
+template <class Render>
+void deliver(const Outputs& outputs, std::string printed, const Render& render) {
+  // Files come first, since a closed pipe ends the process. One that fails does not cost the others.
+  std::vector<std::string> problems;
+  for (const OutputFormat& format : kOutputFormats) {
+    const std::string& path = outputs.*format.path;
+    try {
+      if (path == "-") {
+        printed = render(format);
+      } else if (!path.empty()) {
+        write_file(path, render(format));
+      }
+    } catch (const InputError& error) {
+      problems.emplace_back(error.what());
+    }
+  }
+  const bool arrived = static_cast<bool>(std::cout << printed << std::flush);
+  if (!arrived && outputs.takes_stdout())
+    problems.push_back("cannot write to standard output: " + errno_text(errno));
+  if (!problems.empty()) throw InputError(join(problems, "; "));
 }
 
 /// Equal for two spellings of one path.
@@ -75,34 +112,32 @@ Baseline load_baseline(const std::string& path) {
 }  // namespace
 
 void Outputs::add_json_option(Flags command) {
-  add_output_option(command, kOutputFormats[0], json);
+  add_output_option(command, "--json", json, "Write the report as JSON (-: to standard output, alone)");
 }
 
 void Outputs::add_all_options(Flags command) {
-  for (const OutputFormat& format : kOutputFormats) add_output_option(command, format, this->*format.path);
+  add_json_option(command);
+  add_output_option(command, "--junit", junit, "Write JUnit XML: a test case for each trial and check");
+  add_output_option(command, "--html", html, "Write one self-contained web page");
+  add_output_option(command, "--prometheus", prometheus,
+                    "Write metrics for node-exporter's textfile collector");
 }
 
-void Outputs::validate() const {
+void Outputs::validate(const std::vector<std::string>& inputs,
+                       const std::vector<std::string>& saved_runs) const {
   std::map<std::string, const char*> taken;
   for (const OutputFormat& format : kOutputFormats) {
     const std::string& path = this->*format.path;
-    if (path.empty() || path == "/dev/null") continue;
+    if (path.empty()) continue;
+    if (path != "-") require_writable(path);
+    if (is_stream(path)) continue;
     const auto [earlier, is_new] = taken.emplace(output_identity(path), format.flag);
     if (!is_new) {
       throw InputError(fmt::format("{} and {} cannot both write to {}", earlier->second, format.flag,
                                    path == "-" ? "standard output" : "'" + path + "'"));
     }
-    if (path != "-") require_writable(path);
-  }
-}
-
-void Outputs::spare(const std::string& input) const {
-  for (const OutputFormat& format : kOutputFormats) {
-    const std::string& path = this->*format.path;
-    if (format.path == &Outputs::json || path.empty() || path == "-") continue;
-    if (output_identity(path) == output_identity(input)) {
-      throw InputError(fmt::format("{} would overwrite the input '{}'", format.flag, input));
-    }
+    spare_inputs(format.flag, path, inputs);
+    if (format.path != &Outputs::json) spare_inputs(format.flag, path, saved_runs);
   }
 }
 
@@ -112,24 +147,11 @@ bool Outputs::takes_stdout() const {
 }
 
 void Outputs::emit(const Report& report, const std::string& text) const {
-  // Files come first, since a closed pipe ends the process. One that fails does not cost the others.
-  std::string printed = text;
-  std::vector<std::string> problems;
-  for (const OutputFormat& format : kOutputFormats) {
-    const std::string& path = this->*format.path;
-    try {
-      if (path == "-") {
-        printed = format.render(report);
-      } else if (!path.empty()) {
-        write_file(path, format.render(report));
-      }
-    } catch (const InputError& error) {
-      problems.emplace_back(error.what());
-    }
-  }
-  const bool arrived = static_cast<bool>(std::cout << printed << std::flush);
-  if (!arrived && takes_stdout()) problems.push_back("cannot write to standard output: " + errno_text(errno));
-  if (!problems.empty()) throw InputError(join(problems, "; "));
+  deliver(*this, text, [&](const OutputFormat& format) { return format.render(report); });
+}
+
+void Outputs::emit(const std::string& document, const std::string& text) const {
+  deliver(*this, text, [&](const OutputFormat&) { return document; });
 }
 
 void GateFlags::add_options(Flags command) {

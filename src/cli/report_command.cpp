@@ -54,8 +54,8 @@ std::string saved_run_text(const Report& report) {
 }
 
 Outcome run_report_command(const ReportArguments& arguments) {
-  arguments.outputs.validate();
-  arguments.outputs.spare(arguments.path);
+  arguments.outputs.validate(
+      {}, {arguments.path, arguments.gate.baseline.value_or(""), arguments.expectations.expect});
   Run run = load_saved_run(arguments.path);
   arguments.gate.apply(run);
   arguments.expectations.apply(run);

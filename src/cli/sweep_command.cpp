@@ -96,7 +96,7 @@ Outcome run_sweep_command(const SweepFlags& flags) {
       .run = begin_run("sweep"),
       .prepare =
           [&](Run& run) {
-            flags.outputs.validate();
+            flags.outputs.validate({}, {flags.expect.expect});
             flags.expect.apply(run);
           },
       .refuse = print_error,

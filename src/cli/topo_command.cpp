@@ -1,14 +1,11 @@
 #include <future>
 #include <thread>
 
-#include "colldiag/base/error.hpp"
-#include "colldiag/base/files.hpp"
 #include "colldiag/cli/command.hpp"
 #include "colldiag/cli/expectations.hpp"
 #include "colldiag/cli/outputs.hpp"
 #include "colldiag/diagnose/diagnose.hpp"
 #include "colldiag/probe/host.hpp"
-#include "colldiag/render/topology_svg.hpp"
 #include "colldiag/render/topology_text.hpp"
 #include "colldiag/topology/discover.hpp"
 #include "colldiag/topology/graph.hpp"
@@ -19,7 +16,6 @@ namespace {
 
 struct TopoFlags {
   std::optional<std::string> input;
-  std::string svg;
   double timeout_s = 30;
   bool strict = false;
   ExpectFlags expect;
@@ -42,12 +38,7 @@ Topology read_this_machine(double timeout_s, Run& run) {
 }
 
 Outcome show_topology(const TopoFlags& flags) {
-  const bool svg_to_stdout = flags.svg == "-";
-  flags.outputs.validate();
-  if (svg_to_stdout && flags.outputs.takes_stdout())
-    throw InputError("--svg and --json cannot both go to standard output");
-  if (!flags.svg.empty() && !svg_to_stdout) require_writable(flags.svg);
-
+  flags.outputs.validate({flags.input.value_or("")}, {flags.expect.expect});
   Run run = begin_run("topo");
   run.options.strict = flags.strict;
   flags.expect.apply(run);
@@ -61,11 +52,8 @@ Outcome show_topology(const TopoFlags& flags) {
   const Report report = diagnose::diagnose_run(std::move(run));
   const Topology& machine = *report.run.topology;
   const render::Style style = render::stdout_style();
-  const std::string picture = flags.svg.empty() ? "" : render::topology_svg(machine, report.findings);
-  flags.outputs.emit(report, svg_to_stdout ? picture
-                                           : render::topology_text(machine, report.findings, style) +
-                                                 render::conclusion(report, style));
-  if (!flags.svg.empty() && !svg_to_stdout) write_file(flags.svg, picture);
+  flags.outputs.emit(
+      report, render::topology_text(machine, report.findings, style) + render::conclusion(report, style));
   return {report.verdict, flags.strict};
 }
 
@@ -79,7 +67,7 @@ Command add_topo_command(Flags program) {
       "--input", "FILE", [flags](const std::string& path) { flags->input = path; },
       "Read an hwloc or NCCL topology XML file instead of this machine (-: standard input)");
   flags->expect.add_machine_option(command);
-  command.add("--svg", "FILE", flags->svg,
+  command.add("--svg", "FILE", flags->outputs.svg,
               "Write a picture with the faults marked (-: to standard output, alone)");
   flags->outputs.add_json_option(command);
   command.add_parsed(

@@ -71,11 +71,5 @@ def test_a_bad_file_is_named(first, tmp_path, content):
     assert result.code == 2 and "bad.json" in result.err and result.out == ""
 
 
-def test_an_input_is_never_overwritten(first):
-    before = first.read_bytes()
-    result = compare(first, first, "--json", first)
-    assert result.code == 2 and "overwrite" in result.err and first.read_bytes() == before
-
-
 def test_both_files_are_needed(first):
     assert compare(first).code == 2

@@ -1,7 +1,7 @@
 """Flags and config files: what people write loads, and what is wrong is refused with its cause."""
 
 import pytest
-from support.program import colldiag
+from support.program import ROOT, colldiag
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,39 @@ from support.program import colldiag
 def test_bad_usage_is_refused(arguments, message):
     result = colldiag(*arguments.split(), report=False)
     assert (result.code, result.out) == (2, "") and message in result.err, result
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--profile host --config mine --json mine",
+        "--profile host --config mine --good-hosts mine",
+        "--profile host --baseline mine --html mine",
+        "--profile host --expect mine --fix-env mine",
+        "--profile host --json mine --fix-env ./mine",
+        "topo --input mine --svg mine",
+        "topo --input mine --json link",
+        "topo --svg mine --json mine",
+        "explain mine --json mine",
+        "explain - --baseline mine --junit mine",
+        "report mine --prometheus link",
+        "compare mine mine --json mine",
+    ],
+)
+def test_no_output_replaces_an_input_or_another_output(tmp_path, monkeypatch, arguments):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine").write_text("{}")
+    (tmp_path / "link").symlink_to("mine")
+    result = colldiag(*arguments.split(), report=False)
+    assert result.code == 2 and ("would overwrite" in result.err or "cannot both" in result.err), result
+    assert (tmp_path / "mine").read_text() == "{}"
+
+
+def test_a_run_may_replace_its_own_baseline(tmp_path):
+    baseline = tmp_path / "baseline.json"
+    baseline.write_bytes((ROOT / "tests/data/reports/format-1-gpu-pass.json").read_bytes())
+    result = colldiag("report", baseline, "--baseline", baseline, "--json", baseline, report=False)
+    assert result.code == 0 and "baseline-held" in baseline.read_text(), result
 
 
 @pytest.mark.parametrize(

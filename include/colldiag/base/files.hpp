@@ -22,6 +22,10 @@ bool path_exists(const std::string& path);
 /// Where a symbolic link points; empty if it is not one.
 std::string read_link(const std::string& path);
 
+/// Whether writing to the path adds to what is there. /dev/stdout may be a link to a regular file that is in
+/// use.
+bool is_stream(const std::string& path);
+
 /// Throws InputError unless write_file() could write `path`. Changes nothing.
 void require_writable(const std::string& path);
 

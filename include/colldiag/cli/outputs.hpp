@@ -15,22 +15,27 @@ struct Outputs {
   std::string junit;
   std::string html;
   std::string prometheus;
+  std::string svg;
+  std::string fix_env;
+  std::string good_hosts;
 
   void add_json_option(Flags command);
 
   /// --json, --junit, --html and --prometheus.
   void add_all_options(Flags command);
 
-  /// Throws InputError for a path that cannot be written. Call it before any work.
-  void validate() const;
-
-  /// Throws InputError if a format other than JSON would replace this input file.
-  void spare(const std::string& input) const;
+  /// Throws InputError for a path that cannot be written, that two formats share, or that is one of the
+  /// command's `inputs`. Only JSON may replace one of the `saved_runs` that it reads. Call it before any
+  /// work.
+  void validate(const std::vector<std::string>& inputs, const std::vector<std::string>& saved_runs) const;
 
   bool takes_stdout() const;
 
   /// Writes the files, and prints `text` unless one of them takes standard output.
   void emit(const Report& report, const std::string& text) const;
+
+  /// The same for a command whose only file is a JSON document that is no report.
+  void emit(const std::string& document, const std::string& text) const;
 };
 
 /// The flags that decide what a gate lets through: --strict, --allow and --baseline.
