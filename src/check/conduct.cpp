@@ -102,11 +102,11 @@ void conduct_check(Context& context) {
   if (context.profile().prove_fixes) run_stage(context, "fixes", [&](Context& c) { prove_fixes(c, plans); });
 }
 
-void conduct_sweep(Context& context, const std::vector<Transport>& transports, const plan::Method& method) {
+void conduct_sweep(Context& context, const std::vector<Transport>& transports) {
   run_stage(context, "inventory", take_inventory);
   const Pending topology = begin_stage(context, "topology", start_topology);
   const std::vector<plan::SweepPlan> plans =
-      plan::plan_benchmark(context.run, transports, method, context.runner.live_ranks());
+      plan::plan_benchmark(context.run, transports, context.run.method.value(), context.runner.live_ranks());
 
   for (SweepResult& result : sweep_in_turn(context, plans, topology)) keep(context.run, std::move(result));
   note_sweep_gaps(context);

@@ -6,6 +6,7 @@
 #include "colldiag/cli/outputs.hpp"
 #include "colldiag/diagnose/diagnose.hpp"
 #include "colldiag/render/explain_text.hpp"
+#include "colldiag/render/sweep_table.hpp"
 #include "colldiag/render/terminal.hpp"
 #include "colldiag/render/topology_text.hpp"
 
@@ -50,6 +51,7 @@ std::string saved_run_text(const Report& report) {
   if (run.command == "topo" && run.topology) {
     return render::topology_text(*run.topology, report.findings, style) + render::conclusion(report, style);
   }
+  if (auto table = render::saved_sweep_table(report)) return std::move(*table);
   return render::terminal_report(report, style);
 }
 

@@ -28,7 +28,7 @@ struct SweepFlags {
                       .factor = 1,
                       .iterations = 20,
                       .warmups = 1};
-  plan::Method method{.step_bytes = kMiB, .time_in_place = true};
+  Method method{.step_bytes = kMiB, .time_in_place = true};
   std::vector<Transport> transports{Transport::as_is};
   int stall_timeout_s = 0;
   Options options;
@@ -82,15 +82,13 @@ Profile sweep_profile(const SweepFlags& flags) {
 }
 
 Outcome run_sweep_command(const SweepFlags& flags) {
-  plan::Method method = flags.method;
-  method.time_each = !flags.outputs.json.empty();
   const bool prints = !flags.outputs.takes_stdout();
-  render::SweepTable table(method);
+  render::SweepTable table;
   const auto conduct = [&](check::Context& context) {
     context.on_point = [&](const Trial& trial) {
-      if (prints) std::cout << table.row(context.run, trial) << std::flush;
+      if (prints) std::cout << table.row(context.run, trial, trial.points.back()) << std::flush;
     };
-    check::conduct_sweep(context, flags.transports, method);
+    check::conduct_sweep(context, flags.transports);
   };
   check::Mission mission{
       .run = begin_run("sweep"),
@@ -107,6 +105,7 @@ Outcome run_sweep_command(const SweepFlags& flags) {
       .one_rank_per_gpu = false};
   mission.run.options = flags.options;
   mission.run.profile = sweep_profile(flags);
+  mission.run.method.emplace(flags.method).time_each = !flags.outputs.json.empty();
   return {check::carry_out(std::move(mission))};
 }
 

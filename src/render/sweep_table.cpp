@@ -27,7 +27,7 @@ std::string device_lines(const Run& run, int gpus_each) {
   std::string lines = "# Using devices\n";
   for (const RankFacts& facts : run.ranks) {
     for (int i = 0; facts.gpu() != nullptr && i < gpus_each; ++i) {
-      const int ordinal = (facts.local_rank * gpus_each + i) % facts.cuda->visible;
+      const int ordinal = (facts.local_rank * gpus_each + i) % std::max(facts.cuda->visible, 1);
       const bool known = ordinal == facts.gpu()->ordinal;
       lines += printable(fmt::format("#  Rank {:2} Group  0 Pid {:6} on {:>10} device {:2} [{}] {}",
                                      facts.rank * gpus_each + i, facts.pid, facts.host, ordinal,
@@ -38,26 +38,25 @@ std::string device_lines(const Run& run, int gpus_each) {
   return lines;
 }
 
-}  // namespace
-
-std::string SweepTable::header(const Run& run, const Trial& trial) const {
+std::string table_header(const Run& run, const Trial& trial) {
   constexpr std::array<const char*, names_of(Collective{}).size()> kPrograms{
       "all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter", "alltoall", "sendrecv"};
   const SweepSettings& sweep = run.profile->nccl;
+  const Method& method = *run.method;
   const NcclLibrary& nccl = run.ranks[0].software.nccl;
-  std::string text =
-      fmt::format("# colldiag {} nccl-library={} ({})\n", run.version, nccl.version, printable(nccl.path));
+  std::string text = fmt::format("# colldiag {} nccl-library={} ({})\n", printable(run.version), nccl.version,
+                                 printable(nccl.path));
   text += fmt::format("# Collective test starting: {}_perf\n# Transport asked for: {}\n",
                       kPrograms[static_cast<std::size_t>(*enum_named<Collective>(trial.collective))],
                       name_of(trial.transport.requested));
   text += fmt::format(
       "# nThread 1 nGpus {} minBytes {} maxBytes {} step: {} warmup iters: {} iters: {} agg iters: 1 "
       "validation: {} graph: {}\n#\n",
-      method_.gpus, sweep.min_size.bytes, sweep.max_size.bytes,
+      method.gpus, sweep.min_size.bytes, sweep.max_size.bytes,
       sweep.factor > 1 ? fmt::format("{}(factor)", sweep.factor)
-                       : fmt::format("{}(bytes)", method_.step_bytes),
-      sweep.warmups, sweep.iterations, method_.checks, method_.graph_launches);
-  text += device_lines(run, method_.gpus) + "#\n";
+                       : fmt::format("{}(bytes)", method.step_bytes),
+      sweep.warmups, sweep.iterations, method.checks, method.graph_launches);
+  text += device_lines(run, method.gpus) + "#\n";
   constexpr const char* kLine = "# {0:>10}  {1:>12}  {2:>8}  {3:>6}  {4:>6}{5}{5}\n";
   const auto results = [](const char* time, const char* algbw, const char* busbw, const char* wrong) {
     return fmt::format("  {:>7}  {:>6}  {:>6}  {:>6}", time, algbw, busbw, wrong);
@@ -68,6 +67,8 @@ std::string SweepTable::header(const Run& run, const Trial& trial) const {
   return text + fmt::format(kLine, "(B)", "(elements)", "", "", "", results("(us)", "(GB/s)", "(GB/s)", ""));
 }
 
+}  // namespace
+
 std::string SweepTable::footer() {
   if (measurements_ == 0) return "";
   const std::uint64_t wrong = std::exchange(wrong_, 0);
@@ -76,11 +77,10 @@ std::string SweepTable::footer() {
                      std::exchange(busbw_sum_, 0) / std::exchange(measurements_, 0));
 }
 
-std::string SweepTable::row(const Run& run, const Trial& trial) {
+std::string SweepTable::row(const Run& run, const Trial& trial, const Point& point) {
   std::string text;
   if (std::exchange(current_, trial.job + trial.collective) != trial.job + trial.collective)
-    text = footer() + header(run, trial);
-  const Point& point = trial.points.back();
+    text = footer() + table_header(run, trial);
   const InPlaceResult in_place = point.in_place.value_or(InPlaceResult{});
   const bool in_place_checked = point.checked && works_in_place(*enum_named<Collective>(trial.collective));
   wrong_ += point.wrong;
@@ -97,11 +97,23 @@ std::string SweepTable::ending(const Report& report) {
   std::string text = footer();
   for (const Trial& trial : report.run.trials) {
     if (trial.transport.observed.empty()) continue;
-    text += fmt::format("# {}, {}: NCCL used {}\n", path_name(trial), trial.collective,
+    text += fmt::format("# {}, {}: NCCL used {}\n", path_name(trial), printable(trial.collective),
                         printable(join(trial.transport.observed, " and ")));
   }
   for (const std::string& line : split(conclusion(report, {}), "\n")) text += "# " + line + "\n";
   return text;
+}
+
+std::optional<std::string> saved_sweep_table(const Report& report) {
+  const Run& run = report.run;
+  if (!run.method || !run.profile || run.ranks.empty()) return std::nullopt;
+  SweepTable table;
+  std::string text;
+  for (const Trial& trial : run.trials) {
+    if (!enum_named<Collective>(trial.collective)) continue;
+    for (const Point& point : trial.points) text += table.row(run, trial, point);
+  }
+  return text + table.ending(report);
 }
 
 }  // namespace colldiag::render

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,18 @@ struct SweepSettings {
   int iterations = 5;
   int warmups = 1;
   COLLDIAG_FIELDS(collectives, datatypes, reductions, min_size, max_size, factor, iterations, warmups)
+};
+
+/// How each size is measured. A check keeps these defaults; `colldiag sweep` sets them by nccl-tests' flags.
+struct Method {
+  std::optional<int> root = 0;  ///< nothing: each rank in turn
+  int checks = 1;
+  int gpus = 1;  ///< for each worker
+  int graph_launches = 0;
+  std::uint64_t step_bytes = 0;  ///< between sizes, where the factor is 1
+  bool time_in_place = false;    ///< otherwise the in-place call is only checked, and with an odd count
+  bool time_each = true;         ///< time single iterations too, which adds a little to each
+  COLLDIAG_FIELDS(root, checks, gpus, graph_launches, step_bytes, time_in_place, time_each)
 };
 
 /// What a check does. configs/ holds the built-in profiles; docs/configuration.md explains the keys.

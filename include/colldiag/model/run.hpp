@@ -63,6 +63,7 @@ struct Run {
   std::map<std::string, double> stage_s;  ///< the time that each stage of a check took
   Options options;
   std::optional<Profile> profile;
+  std::optional<Method> method;  ///< of `colldiag sweep`
   Launch launch;
   std::vector<Gap> untested;
   std::vector<Trial> trials;
@@ -77,9 +78,9 @@ struct Run {
   NetworkEvidence network;
   HealthEvidence health;
   std::optional<Baseline> baseline;
-  COLLDIAG_FIELDS(command, version, started, duration_s, stage_s, options, profile, launch, untested, trials,
-                  pairs, hosts, ranks, cma, events, logs, topology, topology_evidence, network, health,
-                  baseline)
+  COLLDIAG_FIELDS(command, version, started, duration_s, stage_s, options, profile, method, launch, untested,
+                  trials, pairs, hosts, ranks, cma, events, logs, topology, topology_evidence, network,
+                  health, baseline)
 };
 
 /// A run of `command` that starts now.

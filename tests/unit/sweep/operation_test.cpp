@@ -57,9 +57,9 @@ TEST_CASE("the table has nccl-tests' thirteen columns, and every other line is a
                     .count = 262144,
                     .reduction = Reduction::sum,
                     .in_place = InPlaceResult{20, 2, 3.44, 2}};
-  render::SweepTable table({});
-  std::string text = table.row(report.run, {.collective = "allreduce", .points = {point}});
-  text += table.ending(report);
+  report.run.method.emplace();
+  report.run.trials = {{.collective = "allreduce", .points = {point}}};
+  const std::string text = render::saved_sweep_table(report).value_or("");
   std::vector<std::string> rows = split(text, "\n");
   std::erase_if(rows, [](const std::string& line) { return line.starts_with('#'); });
   CHECK(rows == std::vector<std::string>{"     1048576        262144     float     sum      -1   123457    "

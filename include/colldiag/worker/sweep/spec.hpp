@@ -12,7 +12,7 @@ namespace colldiag::worker {
 
 struct SweepSpec {
   SweepSettings sweep;
-  plan::Method method;
+  Method method;
   std::vector<std::uint64_t> sizes;
   std::uint32_t seed = 0;
   double stall_timeout_s = 0;
