@@ -38,6 +38,15 @@ def test_a_live_run_reads_the_same_when_it_is_reported_again(tmp_path):
     assert again.out.strip() in live.out
 
 
+def test_an_explanation_reads_the_same_when_it_is_reported_again(tmp_path):
+    # The host is known from this line, and its ranks are not.
+    log = b"node7:41:41 [0] NCCL INFO NET/Socket : Using [0]eth0:10.0.0.7<0>\nBus error (core dumped)\n"
+    first = colldiag("explain", "-", stdin=log)
+    assert [(host["name"], host["ranks"]) for host in first.report["hosts"]] == [("node7", [])]
+    again = colldiag("report", save(tmp_path, first.report))
+    assert (again.code, again.out, again.report) == (first.code, first.out, first.report)
+
+
 def test_the_verdict_comes_from_the_evidence_and_not_from_the_file(tmp_path):
     result = colldiag("report", save(tmp_path, with_hang(healthy_run())))
     assert (result.code, result.report["verdict"], result.ids()) == (1, "fail", ["hang"])
