@@ -4,6 +4,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "colldiag/base/files.hpp"
 #include "colldiag/probe/container.hpp"
 #include "colldiag/probe/settings.hpp"
 #include "colldiag/probe/software.hpp"
@@ -35,6 +36,7 @@ std::string host_name() {
 
 RankFacts read_rank(const Settings& environment) {
   RankFacts facts{.host = host_name(),
+                  .boot_id = read_system_file("/proc/sys/kernel/random/boot_id").value_or(""),
                   .pid = getpid(),
                   .runtime = detect_runtime(environment),
                   .slurm = environment.contains("SLURM_JOB_ID"),

@@ -60,15 +60,17 @@ std::string good_hosts(const Report& report) {
   const std::set<std::string> failed = hosts_that_failed(report);
   std::string text;
   for (const Host& host : report.run.hosts) {
-    if (!failed.contains(host.name))
-      text += fmt::format("{} slots={}\n", printable(host.name), host.ranks.size());
+    if (failed.contains(host.name)) continue;
+    if (is_made_up(host.name)) return "";
+    text += fmt::format("{} slots={}\n", printable(host.name), host.ranks.size());
   }
   return text;
 }
 
 std::string exclude_flag(const Report& report) {
   const std::set<std::string> failed = hosts_that_failed(report);
-  if (failed.empty() || failed.size() >= report.run.hosts.size()) return "";
+  if (failed.empty() || failed.size() >= report.run.hosts.size() || std::ranges::any_of(failed, is_made_up))
+    return "";
   return diagnose::network::slurm_exclude({failed.begin(), failed.end()});
 }
 

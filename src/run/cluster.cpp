@@ -28,6 +28,8 @@ Cluster::Cluster(Links&& links, Deadline deadline) : deadline_(deadline) {
   });
   std::sort(facts_.begin(), facts_.end(),
             [](const RankFacts& a, const RankFacts& b) { return a.rank < b.rank; });
+  tell_namesakes_apart(facts_);
+  for (const RankFacts& facts : facts_) peers_.at(facts.rank).host = facts.host;
 }
 
 void Cluster::send(int rank, const Message& message) {
@@ -41,7 +43,6 @@ void Cluster::receive(Peer& peer, const Message& message) {
   peer.ping_due = Deadline::in(kPingAfterS);
   if (message.verb == Verb::hello) {
     const RankFacts& facts = facts_.emplace_back(json::decode<RankFacts>(message.body));
-    peer.host = facts.host;
     peer.local_rank = facts.local_rank;
   } else if (message.verb == Verb::signal) {
     stop_everything(kInterruptedBy + message.body, kSignalGraceS);

@@ -84,6 +84,26 @@ def test_a_node_limited_to_a_tenth(nodes, tmp_path):
     assert (tmp_path / "hosts").read_text().split()[::2] == ["n1", "n2", "n4"]
 
 
+def test_a_node_short_of_cpu_time_is_not_a_slow_network(nodes):
+    result = check(nodes, flags=nodes.starved_of_cpu("n3"))
+    assert (result.code, blamed(result)) == (0, []), result
+    assert any(
+        gap["what"].startswith("TCP bandwidth") and "n3" in gap["what"] for gap in result.report["untested"]
+    ), result
+
+
+def test_machines_that_share_a_name_are_told_apart(nodes, tmp_path):
+    for number, node in enumerate(nodes.names):
+        nodes.shell(f"echo {number} > /run/boot.{node}")
+        nodes.at_launch(node, f"mount --bind /run/boot.{node} /proc/sys/kernel/random/boot_id")
+    rename = ["unshare", "--uts", "sh", "-c", 'hostname clone && exec "$@"', "-"]
+    healthy = check(nodes, "--good-hosts", tmp_path / "hosts", flags=rename, slots=2)
+    assert (healthy.code, blamed(healthy), len(healthy.report["pairs"])) == (0, [], 12), healthy
+    assert (tmp_path / "hosts").read_text() == ""
+    nodes.firewall("n3", "tcp flags == syn reject with tcp reset")
+    assert blamed(check(nodes, flags=rename, slots=2)) == [("peer-unreachable", "clone@rank4")]
+
+
 def test_two_faults_at_once(nodes):
     nodes.drop_pair("n2", "n3")
     nodes.limit_rate("n4", 40)

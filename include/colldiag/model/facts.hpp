@@ -117,7 +117,8 @@ struct SoftwareFacts {
 struct RankFacts {
   int rank = 0;
   int local_rank = 0;
-  std::string host;
+  std::string host;     ///< see tell_namesakes_apart()
+  std::string boot_id;  ///< equal on the ranks of one machine, in whichever container
   int pid = 0;
   Runtime runtime = Runtime::none;
   bool slurm = false;
@@ -132,8 +133,8 @@ struct RankFacts {
   SoftwareFacts software;
   Settings settings;         ///< NCCL, UCX, MPI, CUDA and Horovod settings in effect, without secrets
   Settings setting_sources;  ///< for those that come from a config file, its path
-  COLLDIAG_FIELDS(rank, local_rank, host, pid, runtime, slurm, cpus, security, namespaces, shm, limits,
-                  cgroup, devices, cuda, software, settings, setting_sources)
+  COLLDIAG_FIELDS(rank, local_rank, host, boot_id, pid, runtime, slurm, cpus, security, namespaces, shm,
+                  limits, cgroup, devices, cuda, software, settings, setting_sources)
 
   /// The GPU that this rank uses, or null.
   const GpuDevice* gpu() const { return cuda && cuda->gpu ? &*cuda->gpu : nullptr; }
@@ -152,6 +153,12 @@ struct CmaProbe {
   std::optional<int> write_peer;
   COLLDIAG_FIELDS(rank, peer, non_dumpable, read_self, write_self, read_peer, write_peer)
 };
+
+/// Gives each of several machines that share a host name the name "HOST@rankN", after its first rank.
+void tell_namesakes_apart(std::vector<RankFacts>& ranks);
+
+/// Whether tell_namesakes_apart() made this name, so that no launcher knows it.
+bool is_made_up(const std::string& host);
 
 /// "2.28.3" for 22803, "2.8.4" for 2804.
 std::string format_nccl_version(int code);
