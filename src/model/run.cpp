@@ -67,8 +67,7 @@ Where where_gpus(const Run& run, const std::vector<int>& ranks) {
 bool shares_a_gpu(const Run& run) {
   std::set<std::string> seen;
   return std::any_of(run.ranks.begin(), run.ranks.end(), [&](const RankFacts& facts) {
-    const GpuDevice* gpu = facts.gpu();
-    return gpu != nullptr && !seen.insert(gpu->uuid.empty() ? facts.host + gpu->bus_id : gpu->uuid).second;
+    return facts.gpu() != nullptr && !seen.insert(facts.gpu_identity()).second;
   });
 }
 

@@ -120,7 +120,7 @@ std::map<int, std::vector<int>> ranks_by_shared_gpu(const Run& run, const std::v
   std::map<std::string, std::vector<int>> users;
   for (const int rank : ranks) {
     const RankFacts& facts = *find_rank(run, rank);
-    if (facts.gpu() != nullptr) users[facts.host + "/" + facts.gpu()->uuid].push_back(facts.rank);
+    if (facts.gpu() != nullptr) users[facts.gpu_identity()].push_back(facts.rank);
   }
   std::map<int, std::vector<int>> sharers;
   for (const auto& [gpu, group] : users) {

@@ -138,6 +138,11 @@ struct RankFacts {
 
   /// The GPU that this rank uses, or null.
   const GpuDevice* gpu() const { return cuda && cuda->gpu ? &*cuda->gpu : nullptr; }
+
+  /// Equal for ranks that use one GPU; empty without one.
+  std::string gpu_identity() const {
+    return gpu() == nullptr ? "" : gpu()->uuid.empty() ? host + gpu()->bus_id : gpu()->uuid;
+  }
 };
 
 /// One rank's attempt at cross-memory attach. Results are errno values, or kKilled, or nothing if not tried.

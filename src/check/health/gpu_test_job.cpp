@@ -15,10 +15,8 @@ std::vector<int> one_rank_per_gpu(const Context& context) {
   std::vector<int> ranks;
   for (const int rank : context.runner.live_ranks()) {
     const RankFacts* facts = find_rank(context.run, rank);
-    const GpuDevice* gpu = facts == nullptr ? nullptr : facts->gpu();
-    if (gpu != nullptr && seen.insert(gpu->uuid.empty() ? facts->host + gpu->bus_id : gpu->uuid).second) {
+    if (facts != nullptr && facts->gpu() != nullptr && seen.insert(facts->gpu_identity()).second)
       ranks.push_back(rank);
-    }
   }
   return ranks;
 }

@@ -7,6 +7,7 @@
 #include "colldiag/base/text.hpp"
 #include "colldiag/diagnose/fixes.hpp"
 #include "colldiag/diagnose/topology/machine.hpp"
+#include "colldiag/plan/network/choice.hpp"
 
 namespace colldiag::diagnose::topo {
 namespace {
@@ -73,21 +74,6 @@ void check_numa_binding(const Run& run, const Machine& machine, Findings& findin
   findings.add(std::move(finding));
 }
 
-/// Whether NCCL_IB_HCA lets NCCL use a NIC: a list of prefixes, after ^ to exclude and = to match whole
-/// names.
-bool hca_allows(std::string_view setting, const TopologyNic& nic) {
-  const bool exclude = setting.starts_with('^');
-  setting.remove_prefix(exclude ? 1 : 0);
-  const bool exact = setting.starts_with('=');
-  setting.remove_prefix(exact ? 1 : 0);
-  if (setting.empty() || nic.names.empty()) return true;
-  const bool listed = std::ranges::any_of(split(setting, ","), [&](const std::string& entry) {
-    const std::string name = entry.substr(0, entry.find(':'));
-    return exact ? nic.names[0] == name : nic.names[0].starts_with(name);
-  });
-  return listed != exclude;
-}
-
 void check_nic_distance(const Machine& machine, const std::string& gpu, const std::string& hca,
                         Findings& findings) {
   if (machine.graph.numa_node(gpu) == nullptr) return;
@@ -95,7 +81,7 @@ void check_nic_distance(const Machine& machine, const std::string& gpu, const st
   const TopologyNic* barred = nullptr;
   for (const TopologyNic& nic : machine.facts().nics) {
     if (!nic.rdma.value_or(false) || !nic.up.value_or(true)) continue;
-    const bool allowed = hca_allows(hca, nic);
+    const bool allowed = nic.names.empty() || plan::network::hca_list_admits(hca, nic.names[0]);
     const bool near = machine.graph.numa_node(nic.bus_id) == nullptr ||
                       machine.graph.pcie_route(gpu, nic.bus_id).type != PathType::sys;
     if (allowed && near) return;

@@ -136,6 +136,10 @@ std::vector<const IbPort*> nccl_ib_ports(const HostNetwork& host, const Settings
   return ports;
 }
 
+bool hca_list_admits(const std::string& list, const std::string& device) {
+  return NameFilter(list).admits(device);
+}
+
 std::string port_name(const IbPort& port) {
   return port.device + ":" + std::to_string(port.port);
 }

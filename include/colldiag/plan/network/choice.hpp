@@ -26,6 +26,9 @@ std::vector<Interface> mpi_interfaces(const HostNetwork& host, const Settings& s
 /// The ports, in any state, that NCCL_IB_HCA and NCCL_IB_DISABLE leave to NCCL.
 std::vector<const IbPort*> nccl_ib_ports(const HostNetwork& host, const Settings& settings);
 
+/// Whether a value of NCCL_IB_HCA lets NCCL use an adapter, leaving its ports aside.
+bool hca_list_admits(const std::string& list, const std::string& device);
+
 /// "mlx5_0:1", as NCCL_IB_HCA spells a port.
 std::string port_name(const IbPort& port);
 
