@@ -54,7 +54,11 @@ void add_hang_at_start(const run::Member& member, const WatchSpec& spec, WatchRe
 /// Gathers the watches' reports into the run, and then says what they left unread.
 class WatchLedger {
  public:
-  explicit WatchLedger(Run& run) : run_(run) {}
+  explicit WatchLedger(Run& run) : run_(run) {
+    for (const RankFacts& facts : run.ranks) {
+      if (facts.gpu() != nullptr) users_[{facts.host, facts.gpu()->bus_id}].push_back(facts.rank);
+    }
+  }
 
   void add(const run::Member& member, const WatchSpec& spec, WatchReport report) {
     const std::string& host = find_rank(run_, member.rank)->host;
@@ -71,11 +75,7 @@ class WatchLedger {
     }
     for (WatchedGpu& gpu : report.gpus) {
       gpu.host = host;
-      for (const RankFacts& facts : run_.ranks) {
-        const bool uses_it =
-            facts.host == host && facts.gpu() != nullptr && facts.gpu()->bus_id == gpu.card.bus_id;
-        if (uses_it) gpu.ranks.push_back(facts.rank);
-      }
+      gpu.ranks = users_[{host, gpu.card.bus_id}];
       run_.health.gpus.push_back(std::move(gpu));
     }
   }
@@ -129,6 +129,7 @@ class WatchLedger {
   }
 
   Run& run_;
+  std::map<std::pair<std::string, std::string>, std::vector<int>> users_;  ///< ranks, by host and bus id
   std::set<std::string> logged_hosts_;
   std::map<std::pair<std::string, std::string>, std::set<std::string>> gaps_;  ///< hosts, by what and why
 };
