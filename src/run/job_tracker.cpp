@@ -117,7 +117,9 @@ void JobTracker::receive(const Message& message, double now) {
       fail(seat, End::failed, message.body, now);
       break;
     case Verb::vanished:  // once one has gone, its mpirun kills the others
-      if (seat.state != State::finished) fail(seat, failed_at_ ? End::abandoned : End::crashed, "", now);
+      if (seat.state == State::finished) break;
+      fail(seat, failed_at_ ? End::abandoned : End::crashed, "", now);
+      first_death_known_ = true;
       break;
     case Verb::exited:
       record_exit(seat, json::decode<Exit>(message.body), now);
@@ -136,7 +138,7 @@ void JobTracker::fail(Seat& seat, End end, std::string error, double now) {
 }
 
 void JobTracker::record_exit(Seat& seat, Exit exit, double now) {
-  const bool taken_along = job_.nested_mpi && failed_at_ && seat.member.steps > 0;
+  const bool taken_along = job_.nested_mpi && failed_at_ && (first_death_known_ || seat.member.steps > 0);
   if (seat.state != State::finished)
     fail(seat, exit.spawn_errno != 0 ? End::failed : taken_along ? End::abandoned : End::crashed, "", now);
   if (seat.member.error.empty() && seat.member.end != End::done) {

@@ -73,6 +73,7 @@ class JobTracker {
   bool had_turn_ = false;
   bool released_ = false;
   std::optional<double> failed_at_;  ///< when a member's end doomed the job
+  bool first_death_known_ = false;   ///< of a nested MPI job, whose workers share one exit status
   std::string cut_short_;
 };
 

@@ -11,12 +11,13 @@ namespace {
 
 /// A job on ranks 10, 11 and 12, driven by hand.
 struct Scene {
-  explicit Scene(bool independent = false)
+  explicit Scene(bool independent = false, bool nested_mpi = false)
       : tracker(
             1,
             {.name = "job",
              .ranks = {10, 11, 12},
              .independent = independent,
+             .nested_mpi = nested_mpi,
              .start_timeout_s = 40,
              .stall_timeout_s = 5},
             {10, 11, 12}, {0, 1, 2},
@@ -141,6 +142,19 @@ TEST_CASE("independent members end alone") {
   const JobResult result = scene.end();
   CHECK(std::tuple(result.members[0].end, result.members[1].end, result.members[2].end) ==
         std::tuple(End::failed, End::hung, End::done));
+}
+
+TEST_CASE("a nested MPI worker that dies before its peers have started is blamed alone") {
+  Scene scene(false, true);
+  scene.from(1, Verb::step, json::encode(Step{"MPI init"}));
+  scene.from(1, Verb::vanished);
+  const Stop stop = scene.end().stop.value_or(Stop{});
+  CHECK(stop.ranks == std::vector{11});
+  CHECK(stop.phase == "MPI init");
+}
+
+TEST_CASE("a nested mpirun that starts no worker fails them all") {
+  CHECK(Scene(false, true).end().stop.value_or(Stop{}).ranks == std::vector{10, 11, 12});
 }
 
 TEST_CASE("a job that is cut short blames nobody") {
