@@ -1,6 +1,7 @@
 """Real mpirun over four nodes made of network namespaces, with real faults between them."""
 
 import json
+import re
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -85,11 +86,9 @@ def test_a_node_limited_to_a_tenth(nodes, tmp_path):
 
 
 def test_a_node_short_of_cpu_time_is_not_a_slow_network(nodes):
-    result = check(nodes, flags=nodes.starved_of_cpu("n3"))
+    result = check(nodes, flags=nodes.starved_of_cpu("n3"), network={"slow_fraction": 0.5})
     assert (result.code, blamed(result)) == (0, []), result
-    assert any(
-        gap["what"].startswith("TCP bandwidth") and "n3" in gap["what"] for gap in result.report["untested"]
-    ), result
+    assert re.search("not tested: TCP bandwidth of .*n3.* waited for a CPU", result.out), result
 
 
 def test_machines_that_share_a_name_are_told_apart(nodes, tmp_path):

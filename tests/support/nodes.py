@@ -148,6 +148,14 @@ class Cluster:
         """Limit what a node sends."""
         self.shell(f"tc qdisc replace dev eth0 root tbf rate {mbits}mbit burst 256k latency 50ms", node)
 
+    def starved_of_cpu(self, node: str) -> Sequence[str]:
+        """The last flags of mpirun(), with which the node's ranks share one CPU with busy loops."""
+        first, *_, last = sorted(os.sched_getaffinity(0)) * 2
+        script = f"""[ "$(hostname)" = {node} ] || exec taskset -c {first} "$@"
+            for _ in 1 2 3; do taskset -c {last} sh -c 'while :; do :; done' >/dev/null 2>&1 & done
+            exec taskset -c {last} nice -n 5 "$@" """
+        return ["sh", "-c", script, "-"]
+
     def freeze(self, node: str) -> None:
         """Stop the node's colldiag processes. mpirun's daemon goes on, so that the job can end."""
         self.shell(

@@ -217,5 +217,15 @@ TEST_CASE("a saved run gives the same findings, and a damaged one does no harm")
   CHECK(blamed_hosts(diagnose::diagnose_run(saved)).empty());
 }
 
+TEST_CASE("a wait for a CPU excuses as much slowness as it accounts for") {
+  const auto blamed_after_waiting = [](double share) {
+    Run run = gather({.defects = {{4, Defect::slow}}, .gpu = false});  // a tenth of the bandwidth
+    for (Probe& probe : run.network.surveys[0].probes) probe.cpu_wait = share;
+    return blamed_hosts(diagnose::diagnose_run(run));
+  };
+  CHECK(blamed_after_waiting(0.5) == Hosts{host_name(4)});
+  CHECK(blamed_after_waiting(0.9).empty());
+}
+
 }  // namespace
 }  // namespace colldiag::simulation
