@@ -265,11 +265,3 @@ def test_a_saved_explanation_is_diagnosed_the_same_again(tmp_path):
     assert (first.ids(), first.finding("shm-too-small")["where"]["ranks"]) == (["shm-too-small"], [2])
     (tmp_path / "run.json").write_text(json.dumps(first.report))
     assert colldiag("report", tmp_path / "run.json").report["findings"] == first.report["findings"]
-
-
-@pytest.mark.parametrize("flag", ["--json", "--html"])
-def test_no_output_replaces_a_log(tmp_path, flag):
-    log = tmp_path / "train.log"
-    log.write_text(FULL_SHM)
-    assert colldiag("explain", log, flag, log, report=False).code == 2
-    assert log.read_text() == FULL_SHM

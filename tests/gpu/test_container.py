@@ -1,6 +1,6 @@
 """Real faults of the container and the software, with real NCCL."""
 
-from support.containers import small_shm
+from support.containers import small_shm, without_gpus, without_library
 from support.gpu import LOOPBACK, NCCL, OLD_NCCL, config, needs_gpu, needs_new_nccl, shared_gpu
 from support.program import colldiag, mpirun
 
@@ -51,3 +51,17 @@ def test_no_visible_gpu(tmp_path):
     result = colldiag(*config(tmp_path), env={"CUDA_VISIBLE_DEVICES": ""})
     assert (result.code, result.ids()) == (1, ["no-gpu-visible"]), result
     assert "CUDA_VISIBLE_DEVICES" in result.finding("no-gpu-visible")["summary"]
+
+
+@needs_gpu
+def test_a_container_that_was_given_no_gpu(tmp_path):
+    result = colldiag(*config(tmp_path), launcher=without_gpus(), env={"container": "podman"})
+    assert (result.code, result.ids()) == (1, ["no-gpu-visible"]), result
+    assert "started without GPUs" in result.out and "the driver is fine" in result.out, result
+
+
+@needs_gpu
+def test_a_container_without_the_drivers_library(tmp_path):
+    result = colldiag(*config(tmp_path), launcher=without_library("libcuda.so.1"))
+    assert (result.code, result.ids()) == (1, ["no-gpu-visible"]), result
+    assert "libcuda.so.1 is not" in result.finding("no-gpu-visible")["summary"]

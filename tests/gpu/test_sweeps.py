@@ -5,6 +5,7 @@ import os
 import pytest
 from support.gpu import LOOPBACK, OLD_NCCL, needs_gpu, needs_new_nccl, shared_gpu
 from support.program import colldiag
+from support.saved_runs import save
 
 TYPES = 12
 REDUCTIONS = 6
@@ -70,10 +71,11 @@ def test_buffers_past_4_gib_and_graphs():
 
 
 @needs_gpu
-def test_sizes_fit_the_free_memory():
+def test_sizes_fit_the_free_memory(tmp_path):
     result = colldiag("sweep", *"-b 1M -e 1T -f 1024 -n 1".split(), env=LOOPBACK)
     assert (result.code, [int(row[0]) for row in rows(result)]) == (0, [1 << 20, 1 << 30]), result
     assert "do not fit" in result.out
+    assert colldiag("report", save(tmp_path, result.report)).out == result.out
 
 
 @needs_new_nccl

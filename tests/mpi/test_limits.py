@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import program
-from support.containers import OB1, UCX, small_shm
+from support.containers import OB1, UCX, control_group, small_shm
 from support.program import colldiag, mpirun
 
 HOST = ["--profile", "host"]
@@ -71,3 +71,23 @@ def test_the_limit_on_processes(monkeypatch, limit, severity):
         result = colldiag(*HOST, "--timeout", "20", launcher=become, env=env)
     assert result.ids() == (["pids-limit"] if severity else []), result
     assert not severity or result.finding("pids-limit")["severity"] == severity
+
+
+@pytest.mark.parametrize(("limit", "ids"), [("600M", ["host-oom-kill"]), ("8G", [])])
+def test_the_control_groups_memory_limit(tmp_path, limit, ids):
+    config = tmp_path / "config.json"
+    config.write_text(
+        '{"mpi": {"collectives": ["broadcast"], "min_size": "256M", "max_size": "256M", "iterations": 1}}'
+    )
+    with control_group("memory", "memory.limit_in_bytes", limit) as confine:
+        result = colldiag(*HOST, "--config", config, launcher=confine)
+    assert (result.code, result.ids()) == (len(ids), ids), result
+    assert not ids or "memory limit is 600 MiB" in result.out
+
+
+@pytest.mark.parametrize(("limit", "ids"), [(8, ["pids-limit"]), (4096, [])])
+def test_the_control_groups_task_limit(limit, ids):
+    with control_group("pids", "pids.max", limit) as confine:
+        result = colldiag(*HOST, "--timeout", "20", launcher=confine)
+    assert (result.code, result.ids()) == (len(ids), ids), result
+    assert not ids or "the control group allows 8 tasks" in result.out
