@@ -40,8 +40,8 @@ Outcome run_compare(const CompareFlags& flags) {
 Command add_compare_command(Flags program) {
   const auto flags = std::make_shared<CompareFlags>();
   Flags command = program.add_command("compare", "Show what differs between two saved runs or machines");
-  command.add("A", "A.json", flags->a, "One run, saved with --json; usually the one that works").required();
-  command.add("B", "B.json", flags->b, "The other").required();
+  command.add("A.json", "", flags->a, "One run, saved with --json; usually the one that works").required();
+  command.add("B.json", "", flags->b, "The other").required();
   command.add("--strict", flags->strict, "Exit with 1 if more than minor things differ");
   flags->outputs.add_json_option(command);
   return {command, [flags] { return run_compare(*flags); }};

@@ -38,7 +38,7 @@ Command add_explain_command(Flags program) {
   Flags command =
       program.add_command("explain", "Find the root cause in a job's logs; needs no GPU and no launcher");
   command
-      .add("files", "FILE", flags->paths,
+      .add("FILE", "", flags->paths,
            "Logs of one job: files (gzipped or not), folders, or - for standard input")
       .required();
   flags->outputs.add_all_options(command);

@@ -12,10 +12,15 @@
 namespace colldiag::cli {
 namespace {
 
-/// Puts `check` in front of arguments that name no command, and refuses a mistyped command.
+/// Puts `check` in front of arguments that name no command, and refuses a mistyped one. `help X` is `X
+/// --help`.
 void default_to_check(CLI::App& app, std::vector<std::string>& arguments) {
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  if (!arguments.empty() && arguments[0] == "help") {
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
+  }
   const std::string first = arguments.empty() ? "-" : arguments[0];
   if (first == "-h" || first == "--help" || first == "--version") return;
   if (first.starts_with('-')) {

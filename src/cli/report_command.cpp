@@ -72,7 +72,7 @@ Outcome run_report_command(const ReportArguments& arguments) {
 Command add_report_command(Flags program) {
   const auto arguments = std::make_shared<ReportArguments>();
   Flags command = program.add_command("report", "Diagnose and render a saved run again");
-  command.add("run", "RUN.json", arguments->path, "What --json wrote (-: standard input)").required();
+  command.add("RUN.json", "", arguments->path, "What --json wrote (-: standard input)").required();
   arguments->gate.add_options(command);
   arguments->expectations.add_options(command);
   arguments->outputs.add_all_options(command);

@@ -10,6 +10,9 @@ from support.program import ROOT, colldiag
         ("--profile quik", "there is no profile 'quik'"),
         ("--shared-gpu", "did you mean '--share-gpu'?"),
         ("explian", "did you mean 'explain'?"),
+        ("help swep", "did you mean 'sweep'?"),
+        ("explain", "FILE is required"),
+        ("report", "RUN.json is required"),
         ("--timeout 0", "--timeout: the time must be more than 0"),
         ("--timeout soon", "'soon' is not a time"),
         ("--duration 1m", "--profile burn-in"),
@@ -54,6 +57,12 @@ def test_no_output_replaces_an_input_or_another_output(tmp_path, monkeypatch, ar
     result = colldiag(*arguments.split(), report=False)
     assert result.code == 2 and ("would overwrite" in result.err or "cannot both" in result.err), result
     assert (tmp_path / "mine").read_text() == "{}"
+
+
+@pytest.mark.parametrize("command", [[], ["sweep"]])
+def test_help_is_a_command_too(command):
+    asked, flagged = colldiag("help", *command, report=False), colldiag(*command, "--help", report=False)
+    assert (asked.code, asked.out) == (0, flagged.out) and "Usage:" in asked.out
 
 
 def test_a_run_may_replace_its_own_baseline(tmp_path):
