@@ -20,6 +20,13 @@ void require(bool holds, const Value& in, std::string_view wanted) {
   throw TypeError(fmt::format("must be {}, not {}", wanted, got));
 }
 
+/// Programs that hold every number as a double write 5 as 5.0.
+bool is_whole_double(const Value& in) {
+  constexpr double kExactUpTo = 0x1p53;
+  return in.is_number_float() && std::abs(in.get<double>()) <= kExactUpTo &&
+         std::trunc(in.get<double>()) == in.get<double>();
+}
+
 template <class Parse>
 auto parse_quantity(const Value& in, Parse parse) {
   require(in.is_number() || in.is_string(), in, "a number or a string");
@@ -119,14 +126,14 @@ bool get_bool(const Value& in) {
 }
 
 std::int64_t get_signed(const Value& in) {
-  require(in.is_number_integer(), in, "a whole number");
+  require(in.is_number_integer() || is_whole_double(in), in, "a whole number");
   if (in.is_number_unsigned() && !std::in_range<std::int64_t>(in.get<std::uint64_t>()))
     throw TypeError("is out of range");
   return in.get<std::int64_t>();
 }
 
 std::uint64_t get_unsigned(const Value& in) {
-  require(in.is_number_unsigned() || (in.is_number_integer() && in >= 0), in,
+  require(in.is_number_unsigned() || ((in.is_number_integer() || is_whole_double(in)) && in >= 0), in,
           "a whole number of zero or more");
   return in.get<std::uint64_t>();
 }

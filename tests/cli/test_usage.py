@@ -80,6 +80,7 @@ def test_a_run_may_replace_its_own_baseline(tmp_path):
         ('{"mpi": {"max_size": "1 lot"}}', "'mpi.max_size' is wrong"),
         ('{"nccl": {"collectives": ["gather"]}}', "'nccl.collectives[0]' must be one of allreduce"),
         ('{"nccl": {"factor": 1}}', "'nccl.factor' must be at least 2"),
+        ('{"nccl": {"factor": 2.5}}', "'nccl.factor' must be a whole number"),
         ('{"gpu": "no"}', "'gpu' must be true or false"),
         ('{"mpi": {"collectives": []}}', "must not be empty"),
         ('{"gpu": false,\n "x" 1}', "line 2"),
@@ -101,7 +102,7 @@ def test_a_bad_config_is_refused(tmp_path, text, message):
 def test_a_config_loads_as_people_save_it(tmp_path):
     config = tmp_path / "config.json"
     text = """// ours
-    {"timeout": "1m", /* sizes */ "mpi": {"min_size": "2 KiB", "max_size": "32k"},
+    {"timeout": "1m", /* sizes */ "mpi": {"min_size": "2 KiB", "max_size": "32k", "factor": 16.0},
      "nccl": {"max_size": "1GiB"}}"""
     config.write_text(text, encoding="utf-8-sig", newline="\r\n")
     result = colldiag("--profile", "host", "--config", config)
