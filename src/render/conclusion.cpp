@@ -75,9 +75,9 @@ std::string conclusion(const Report& report, const Style& style) {
     text += hanging(lead, 12, gap.what + ": " + gap.why, style);
   }
   const std::string exclude = exclude_flag(report);
+  const char* hostfile = report.run.command == "check" ? ", or colldiag --good-hosts FILE for mpirun" : "";
   if (!exclude.empty())
-    text += hanging("to leave out the hosts that failed: ", 6,
-                    "sbatch " + exclude + ", or --good-hosts FILE for mpirun", style);
+    text += hanging("to leave out the hosts that failed: ", 6, "sbatch " + exclude + hostfile, style);
   return text + (text.empty() ? "" : "\n") + verdict_line(report, style);
 }
 

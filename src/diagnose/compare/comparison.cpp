@@ -137,13 +137,25 @@ class Comparer {
     }
   }
 
+  /// A note that does not hold for both runs says whose it is.
+  static std::string note_on(const Trait* a, const Trait* b) {
+    std::string of_a = a == nullptr ? "" : a->kind.note;
+    const std::string of_b = b == nullptr ? "" : b->kind.note;
+    if (a == nullptr || b == nullptr) return of_a + of_b;
+    if (of_a == of_b) return of_a;
+    std::vector<std::string> notes;
+    if (!of_a.empty()) notes.push_back("A: " + of_a);
+    if (!of_b.empty()) notes.push_back("B: " + of_b);
+    return join(notes, "; ");
+  }
+
   void add_difference(const TraitKind& kind, const Trait* a, const Trait* b) {
-    Ranked entry{
-        .difference = {kind.area, kind.name, values_text(a), values_text(b), kind.relevance, kind.note}};
+    const std::string note = note_on(a, b);
+    Ranked entry{.difference = {kind.area, kind.name, values_text(a), values_text(b), kind.relevance, note}};
     if (const Finding* finding = finding_behind(kind)) {
       entry.tier = Ranked::Tier::behind_finding;
       entry.difference.relevance = Relevance::likely;
-      entry.difference.note = "bears on " + finding->id + (kind.note.empty() ? "" : "; " + kind.note);
+      entry.difference.note = "bears on " + finding->id + (note.empty() ? "" : "; " + note);
     }
     ranked_.push_back(std::move(entry));
   }

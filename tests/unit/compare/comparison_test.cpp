@@ -145,5 +145,17 @@ TEST_CASE("a setting cannot drive the terminal") {
   CHECK_THAT(text, Has("yyy..."));
 }
 
+TEST_CASE("a setting's source says which run it belongs to") {
+  Report a = sound_host("a");
+  Report b = sound_host("b");
+  for (RankFacts& facts : a.run.ranks) facts.settings["NCCL_ALGO"] = "Ring";
+  for (RankFacts& facts : b.run.ranks) {
+    facts.settings["NCCL_ALGO"] = "Tree";
+    facts.setting_sources["NCCL_ALGO"] = "/etc/nccl.conf";
+  }
+  CHECK(compare_reports(a, b).differences.at(0).note == "B: set in /etc/nccl.conf");
+  CHECK(compare_reports(b, a).differences.at(0).note == "A: set in /etc/nccl.conf");
+}
+
 }  // namespace
 }  // namespace colldiag::diagnose
