@@ -26,11 +26,6 @@ Run load_saved_run(const std::string& path) {
     throw InputError("cannot load the run '" + path +
                      "': it is not the --json of check, sweep, explain or topo");
   }
-  // Logs may name a host without saying which ranks it had. A live run knows.
-  for (const Host& host : run.hosts) {
-    if (host.ranks.empty() && !run.ranks.empty())
-      throw InputError("cannot load the run '" + path + "': host '" + host.name + "' has no ranks");
-  }
   return run;
 }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "colldiag/base/files.hpp"
 #include "colldiag/base/json.hpp"
 
@@ -14,6 +16,16 @@ struct Diagnosis {
   std::vector<Finding> findings;
   COLLDIAG_FIELDS(format, verdict, findings)
 };
+
+/// What the rules take for granted, and an edited file may break.
+void require_consistent(const Run& run) {
+  if (std::ranges::adjacent_find(run.ranks, std::greater_equal{}, &RankFacts::rank) != run.ranks.end())
+    throw InputError("'ranks' must list each rank once, in ascending order");
+  // Logs may name a host without saying which ranks it had. A live run knows.
+  for (const Host& host : run.hosts) {
+    if (host.ranks.empty() && !run.ranks.empty()) throw InputError("host '" + host.name + "' has no ranks");
+  }
+}
 
 Report parse_report(const std::string& text) {
   json::Document document(text);
@@ -28,6 +40,7 @@ Report parse_report(const std::string& text) {
   json::read(document.root(), diagnosis);
   Report report{diagnosis.verdict, std::move(diagnosis.findings), {}};
   json::read(document.root(), report.run);
+  require_consistent(report.run);
   return report;
 }
 

@@ -73,7 +73,7 @@ std::string path_matrix(const topology::Graph& graph) {
   rows[0].insert(rows[0].end(), {"NUMA", "CPUs"});
   std::set<std::string> labels;
   for (const TopologyGpu& gpu : machine.gpus) {
-    std::vector<std::string> row{rows[0][rows.size()]};
+    std::vector<std::string> row{"GPU" + std::to_string(rows.size() - 1)};
     for (const std::string& device : devices) {
       const TopologyPath path = graph.path(gpu.bus_id, device);
       row.push_back(device == gpu.bus_id ? "X" : path.label);

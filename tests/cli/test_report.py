@@ -57,6 +57,12 @@ def test_a_run_without_trials_does_not_pass(tmp_path):
     assert (result.code, result.report["verdict"]) == (3, "incomplete")
 
 
+def test_gpus_without_a_bus_id_are_still_listed(tmp_path):
+    run = {"format": 1, "command": "topo", "topology": {"gpus": [{}] * 4}}
+    result = colldiag("report", save(tmp_path, run))
+    assert result.code == 0 and "GPU3" in result.out, result
+
+
 def test_standard_input_and_fields_of_a_later_version_are_read():
     run = {**healthy_run(), "added_later": {"x": 1}}
     assert colldiag("report", "-", stdin=b"\xef\xbb\xbf" + json.dumps(run).encode()).code == 0
@@ -72,8 +78,9 @@ def test_standard_input_and_fields_of_a_later_version_are_read():
         ('{"format": 1}', "not the --json of check"),
         ('{"format": 1, "trials": [{"status": "fine"}]}', "trials[0].status"),
         (json.dumps({**healthy_run(), "hosts": [{"name": "n1", "ranks": []}]}), "'n1' has no ranks"),
+        (json.dumps({**healthy_run(), "ranks": healthy_run()["ranks"][::-1]}), "in ascending order"),
     ],
-    ids=["cut", "empty", "newer", "foreign", "bare", "mistyped", "edited"],
+    ids=["cut", "empty", "newer", "foreign", "bare", "mistyped", "edited", "shuffled"],
 )
 def test_a_bad_file_gets_a_message_that_names_it(tmp_path, text, message):
     (tmp_path / "bad.json").write_text(text)
