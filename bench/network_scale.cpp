@@ -19,7 +19,6 @@ using simulation::Defect;
 
 constexpr int kMostNodes = 4096;
 constexpr int kReferenceNodes = 256;  ///< large enough for fixed costs not to flatter the growth
-constexpr double kTimingNoise = 1.5;
 constexpr std::size_t kScreenLines = 24;
 
 /// The worst of each over the scenarios of one size.
@@ -92,11 +91,31 @@ Costs play_apart(int nodes) {
   return costs;
 }
 
-bool grows_gently(const char* what, double reference, double largest, double allowance) {
+bool grows_gently(const std::string& what, double reference, double largest) {
   const double limit = kMostNodes * std::log2(kMostNodes) / (kReferenceNodes * std::log2(kReferenceNodes));
   fmt::print("{} grows {:.1f}x from {} to {} nodes; N log N grows {:.0f}x\n", what, largest / reference,
              kReferenceNodes, kMostNodes, limit);
-  return largest / reference <= limit * allowance;
+  return largest / reference <= limit;
+}
+
+/// A machine's speed drifts, so the two sizes take turns on the same faults, and each keeps its least time.
+bool diagnosis_grows_gently() {
+  constexpr int kTurns = 25;
+  const auto with_three_faults = [](int nodes) {
+    return simulation::gather(
+        {.nodes = nodes, .defects = {{7, Defect::black_hole}, {100, Defect::slow}, {200, Defect::fabric}}});
+  };
+  std::array runs{with_three_faults(kReferenceNodes), with_three_faults(kMostNodes)};
+  std::array<double, 2> least_ms{INFINITY, INFINITY};
+  for (int turn = 0; turn < kTurns; ++turn) {
+    for (std::size_t i = 0; i < runs.size(); ++i) {
+      const double start = cpu_ms();
+      runs[i] = diagnose::diagnose_run(std::move(runs[i])).run;
+      least_ms[i] = std::min(least_ms[i], cpu_ms() - start);
+    }
+  }
+  return grows_gently(fmt::format("diagnosis time ({:.1f} ms, then {:.0f} ms)", least_ms[0], least_ms[1]),
+                      least_ms[0], least_ms[1]);
 }
 
 bool fits_one_screen() {
@@ -127,8 +146,8 @@ int main() {
   }
   const Costs& small = by_size[kReferenceNodes];
   const Costs& large = by_size[kMostNodes];
-  met = grows_gently("\nmemory", small.memory_mib, large.memory_mib, 1) && met;
-  met = grows_gently("the report", small.report_mib, large.report_mib, 1) && met;
-  met = grows_gently("diagnosis time", small.diagnose_ms, large.diagnose_ms, kTimingNoise) && met;
+  met = grows_gently("\nmemory", small.memory_mib, large.memory_mib) && met;
+  met = grows_gently("the report", small.report_mib, large.report_mib) && met;
+  met = diagnosis_grows_gently() && met;
   return fits_one_screen() && met ? 0 : 1;
 }
