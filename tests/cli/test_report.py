@@ -9,6 +9,8 @@ from support.program import COLLDIAG, ROOT, colldiag
 from support.saved_runs import healthy_run, save, with_hang, with_hostile_text
 from support.schema import SCHEMA, VALIDATOR, violations
 
+STORED = ROOT / "tests/data/reports"
+
 
 def missing_from(whole, part, path=""):
     """The places where `whole` lacks or changes something that `part` has."""
@@ -19,9 +21,8 @@ def missing_from(whole, part, path=""):
     return [] if whole == part else [path]
 
 
-@pytest.mark.parametrize("name", ["format-1-gpu-pass.json", "format-1-cma-denied.json"])
-def test_a_stored_report_of_a_real_run_opens_whole(name):
-    path = ROOT / "tests/data/reports" / name
+@pytest.mark.parametrize("path", sorted(STORED.iterdir()), ids=lambda path: path.name)
+def test_a_stored_report_of_a_real_run_opens_whole(path):
     stored = json.loads(path.read_text())
     assert violations(stored) == []
     result = colldiag("report", path)
@@ -29,6 +30,15 @@ def test_a_stored_report_of_a_real_run_opens_whole(name):
     assert result.ids() == [f["id"] for f in stored["findings"] if f["severity"] != "info"]
     del stored["findings"]  # their wording may improve
     assert missing_from(result.report, stored) == []
+
+
+def test_a_saved_sweep_is_printed_as_its_table():
+    out = colldiag("report", STORED / "format-1-sweep.json").out
+    assert [line.split() for line in out.splitlines() if not line.startswith("#")] == [
+        "1048576 262144 float sum -1 4598.96 0.23 0.23 0 4598.09 0.23 0.23 0".split(),
+        "16777216 4194304 float sum -1 4806.42 3.49 3.49 0 4794.08 3.50 3.50 0".split(),
+    ]
+    assert "minBytes 1048576 maxBytes 16777216 step: 16(factor) warmup iters: 1 iters: 3" in out
 
 
 def test_a_live_run_reads_the_same_when_it_is_reported_again(tmp_path):
