@@ -34,8 +34,9 @@ std::size_t rank_that_died_first(std::string_view output) {
 std::vector<std::string> telling_lines(std::string_view output) {
   constexpr std::array kRoutine{" NCCL INFO ", " NCCL ATTN ",    "] mca: base: ", "] select: ",
                                 "] selected ", "] check:select", "[0x",           " 0x0000"};
+  constexpr std::string_view kLineEnds("\n\0", 2);  // Open MPI 5 ends its messages with a NUL
   std::vector<std::string> lines;
-  for (const std::string& raw : split(output, "\n")) {
+  for (const std::string& raw : split(output, kLineEnds)) {
     const std::string_view line = trim(raw);
     const bool routine =
         std::any_of(kRoutine.begin(), kRoutine.end(), [&](const char* mark) { return contains(line, mark); });
@@ -196,8 +197,9 @@ void Crew::kill() {
 void Crew::report_end(Exit exit) {
   child_.reset();
   for (const std::string& path : shm_files_) unlink(path.c_str());
+  // mpirun passes a worker's signal on as a shell does. Codes beyond the ordinary signals are its own errors.
   constexpr int kShellSignalBase = 128;
-  if (spawn_.nested_mpi && exit.code > kShellSignalBase && exit.code < kShellSignalBase + NSIG) {
+  if (spawn_.nested_mpi && exit.code > kShellSignalBase && exit.code <= kShellSignalBase + SIGSYS) {
     exit.signal = std::exchange(exit.code, 0) - kShellSignalBase;
   }
   exit.out_of_memory = exit.signal == SIGKILL && probe::read_cgroup().oom_kills > oom_kills_before_;

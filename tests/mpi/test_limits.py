@@ -2,13 +2,14 @@
 
 import os
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 from support import program
 from support.containers import OB1, UCX, control_group, small_shm
-from support.program import colldiag, mpirun
+from support.program import BUILD, colldiag, mpirun
 
 HOST = ["--profile", "host"]
 needs_root = pytest.mark.skipif(
@@ -16,15 +17,29 @@ needs_root = pytest.mark.skipif(
 )
 
 
+def causes(result):
+    """Open MPI 5 dies at a limit without saying so, which leaves a suspect and the crash as its symptom."""
+    assert "killed by signal" not in result.out, "mpirun's own exit code is no signal"
+    return [f["id"] for f in result.report["findings"] if f["severity"] != "info" and f["kind"] != "symptom"]
+
+
 @pytest.mark.parametrize("layer", [UCX, OB1], ids=["ucx", "ob1"])
 def test_a_small_dev_shm(layer):
-    result = colldiag(*HOST, launcher=[*small_shm("1m"), *mpirun(2, *layer)])
+    launcher = [*small_shm("1m"), *mpirun(2, *layer)]
+    result = colldiag(*HOST, launcher=launcher)
     assert result.ids() == ["shm-too-small"], result
     finding = result.finding("shm-too-small")
     stopped = any(t["stop"] for t in result.trials("mpi/default"))
     assert (finding["severity"], result.code) == (("fail", 1) if stopped else ("warn", 0))
     assert "free of 1 MiB" in finding["summary"] and "need up to 32 MiB" in finding["summary"]
-    assert finding["fixes"][0]["verified"] is True
+    # Not every MPI can do without /dev/shm on every machine, so the proof is held against a plain program.
+    fix = next(fix for fix in finding["fixes"] if fix["settings"])
+    plain = [*launcher, BUILD / "bin/plain_broadcast"]
+    works = (
+        subprocess.run(plain, env=os.environ | fix["settings"], capture_output=True, timeout=60).returncode
+        == 0
+    )
+    assert fix["verified"] is works
 
 
 @pytest.mark.parametrize(("size", "notes"), [("64m", ["shm-too-small"]), ("1g", [])])
@@ -43,7 +58,7 @@ def test_a_dev_shm_for_each_rank():
 @pytest.mark.parametrize(("limit", "severity"), [(32, "fail"), (128, "warn"), (1024, None)])
 def test_the_limit_on_open_files(limit, severity):
     result = colldiag(*HOST, "--timeout", "12", launcher=[*mpirun(4), "prlimit", f"--nofile={limit}"])
-    assert result.ids() == (["too-many-open-files"] if severity else []), result
+    assert causes(result) == (["too-many-open-files"] if severity else []), result
     assert result.code == (severity == "fail")
     if severity:
         assert result.finding("too-many-open-files")["severity"] == severity
@@ -89,5 +104,5 @@ def test_the_control_groups_memory_limit(tmp_path, limit, ids):
 def test_the_control_groups_task_limit(limit, ids):
     with control_group("pids", "pids.max", limit) as confine:
         result = colldiag(*HOST, "--timeout", "20", launcher=confine)
-    assert (result.code, result.ids()) == (len(ids), ids), result
+    assert (result.code, causes(result)) == (len(ids), ids), result
     assert not ids or "the control group allows 8 tasks" in result.out
