@@ -21,7 +21,7 @@ constexpr std::string_view kRefused = "refused";
 constexpr double kWindUpS = 1.2;
 
 /// The first rank to exit makes the launcher kill the others, so ranks that could not meet stay a little.
-constexpr std::chrono::milliseconds kLinger{1500};
+constexpr double kLingerS = 1.5;
 
 std::vector<Host> hosts_of(const std::map<int, std::string>& host_by_rank) {
   std::vector<Host> hosts;
@@ -160,8 +160,13 @@ class Team {
                                          : "the ranks could not work together",
                              true});
     const Verdict verdict = meeting.speaks ? publish(meeting.writes) : diagnose::diagnose_run(run_).verdict;
-    if (launcher_.size > 1) std::this_thread::sleep_for(interrupted ? kLinger / 5 : kLinger);
+    // Once the launcher is ending the job, the linked ranks must hear at once, or they would blame this one.
+    const Deadline lingered = Deadline::in(launcher_.size > 1 ? kLingerS : 0);
+    while (!lingered.passed() && run::stop_signal() == 0)
+      std::this_thread::sleep_for(std::chrono::milliseconds(run::kTickMs));
     run::dismiss(meeting.links, name_of(verdict));
+    if (interrupted && launcher_.size > 1)
+      std::this_thread::sleep_for(std::chrono::duration<double>(kLingerS / 5));
     return verdict;
   }
 
