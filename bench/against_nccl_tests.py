@@ -96,8 +96,12 @@ def measure_round(colldiag: str, peer: Path, folder: Path, figures: dict[str, li
         wide = [*command, "-b", "8", "-e", "8G", "-f", "2", "-c"]
         figures[f"{who} checking"].append(timed([*wide, "1"])[0] - timed([*wide, "0"])[0])
 
-    seconds, report = timed([*MPIRUN, "-np", "2", colldiag, "--share-gpu", "--json", "-"])
+    quick = [*MPIRUN, "-np", "2", colldiag, "--share-gpu", "--json", "-"]
+    seconds, report = timed(quick)
     figures["quick"].append(seconds)
+    config = folder / "no-health.json"
+    config.write_text('{"health": {"checks": false}}')
+    figures["GPU health adds"].append(seconds - timed([*quick, "--config", str(config)])[0])
     for stage, stage_seconds in json.loads(report)["stage_s"].items():
         figures[f"stage {stage}"].append(stage_seconds)
 

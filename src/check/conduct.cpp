@@ -75,10 +75,13 @@ void conduct_check(Context& context) {
       gpu && std::all_of(run.ranks.begin(), run.ranks.end(),
                          [](const RankFacts& facts) { return facts.gpu() != nullptr; });
   const bool in_turn = plan::must_start_in_turn(run);
-  const Pending watch = gpu ? begin_stage(context, "gpu-watch", start_gpu_watch) : none;
+  const bool health =
+      gpu && (context.profile().health.checks || context.profile().health.burn_in.seconds > 0);
+  if (gpu && !health) add_gap(run, {"each GPU's own health", "the config turns that off"});
+  const Pending watch = health ? begin_stage(context, "gpu-watch", start_gpu_watch) : none;
   const Pending topology = begin_stage(context, "topology", start_topology, in_turn);
   const Pending gpu_checks =
-      all_have_gpus ? begin_stage(context, "gpu-checks", start_gpu_checks, in_turn) : none;
+      health && all_have_gpus ? begin_stage(context, "gpu-checks", start_gpu_checks, in_turn) : none;
   const Pending peer_copies =
       all_have_gpus ? begin_stage(context, "peer-copies", start_peer_copies, in_turn) : none;
 

@@ -54,6 +54,12 @@ def test_healthy_gpus_are_read_once_a_host_and_give_no_finding(check):
     assert not {"ECC errors", "Xids", "throttling"} & set(gaps(result))
 
 
+def test_the_checks_can_be_turned_off_and_the_report_says_so(check):
+    result = check("uncorrectable", health={"checks": False})
+    assert (gpus(result), about(result, SUSPECT)) == ([], {})
+    assert "each GPU's own health" in gaps(result)
+
+
 @pytest.mark.parametrize(
     ("faults", "expected", "words"),
     [

@@ -18,7 +18,8 @@ struct HealthSettings {
   double memory_share = 0.9;  ///< of the free memory, for the burn-in's patterns
   bool collectives = true;    ///< run checked collectives during the burn-in
   Duration nvml_timeout{5};   ///< for one NVML call
-  COLLDIAG_FIELDS(burn_in, memory_share, collectives, nvml_timeout)
+  bool checks = true;  ///< the kernels, copies and NVML readings of every check; a burn-in always has them
+  COLLDIAG_FIELDS(burn_in, memory_share, collectives, nvml_timeout, checks)
 };
 
 /// Error counts since the driver was loaded, unless the name says otherwise.
