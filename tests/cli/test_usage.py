@@ -45,6 +45,7 @@ def test_bad_usage_is_refused(arguments, message):
         "topo --input mine --json link",
         "topo --svg mine --json mine",
         "explain mine --json mine",
+        "explain mine --html mine",
         "explain - --baseline mine --junit mine",
         "report mine --prometheus link",
         "compare mine mine --json mine",

@@ -17,10 +17,14 @@ needs_root = pytest.mark.skipif(
 )
 
 
+def is_open_mpi_4(result):
+    return result.report["ranks"][0]["software"]["mpi"].startswith("Open MPI 4")
+
+
 def causes(result):
     """Open MPI 5 dies at a limit without saying so, which leaves a suspect and the crash as its symptom."""
     assert "killed by signal" not in result.out, "mpirun's own exit code is no signal"
-    return [f["id"] for f in result.report["findings"] if f["severity"] != "info" and f["kind"] != "symptom"]
+    return [found for found in result.ids() if is_open_mpi_4(result) or found != "worker-crash"]
 
 
 @pytest.mark.parametrize("layer", [UCX, OB1], ids=["ucx", "ob1"])
@@ -32,7 +36,9 @@ def test_a_small_dev_shm(layer):
     stopped = any(t["stop"] for t in result.trials("mpi/default"))
     assert (finding["severity"], result.code) == (("fail", 1) if stopped else ("warn", 0))
     assert "free of 1 MiB" in finding["summary"] and "need up to 32 MiB" in finding["summary"]
-    # Not every MPI can do without /dev/shm on every machine, so the proof is held against a plain program.
+    if is_open_mpi_4(result):
+        assert finding["fixes"][0]["verified"] is True
+    # Open MPI 5 cannot do without /dev/shm on every machine, so the proof is held against a plain program.
     fix = next(fix for fix in finding["fixes"] if fix["settings"])
     plain = [*launcher, BUILD / "bin/plain_broadcast"]
     works = (
