@@ -113,16 +113,53 @@ def test_the_other_readings_of_a_line_get_advice_that_fits_it_too():
     assert len(findings) > 1 and "NCCL_SOCKET_IFNAME" not in str(findings)
 
 
+def set_by_environment(name, value):
+    return f"n1:41:52 [0] NCCL INFO {name} set by environment to {value}\n"
+
+
 @pytest.mark.parametrize(("level", "advised"), [("LOC", False), ("0", False), ("SYS", True)])
 def test_a_setting_that_the_log_shows_is_not_advised(level, advised):
-    setting = f"n1:41:52 [0] NCCL INFO NCCL_NET_GDR_LEVEL set by environment to {level}\n"
+    setting = set_by_environment("NCCL_NET_GDR_LEVEL", level)
     log = setting + warn("Call to ibv_reg_mr failed with error Invalid argument") + CRASH
     fixes = explain(log).finding("rdma-failure")["fixes"]
     assert fixes and ("NCCL_NET_GDR_LEVEL" in str(fixes)) == advised
 
 
-def test_the_trap_after_a_timeout_in_deepep_is_no_fault_of_the_gpu():
-    timeout = "DeepEP dispatch NVL receiver timeout, channel: 6, RDMA: 0, nvl: 0\n"
+RETRY_EXCEEDED = warn(
+    "NET/IB : Got completion from peer 10.1.0.8<41> with error 12, localGid ::ffff:10.1.0.7"
+)
+
+
+@pytest.mark.parametrize(("exponent", "advised"), [(22, False), (23, False), (0, False), (18, True)])
+def test_a_timeout_is_advised_only_if_it_is_longer(exponent, advised):
+    log = set_by_environment("NCCL_IB_TIMEOUT", f"{exponent}.") + RETRY_EXCEEDED + CRASH
+    assert ("NCCL_IB_TIMEOUT=22" in str(explain(log).finding("ib-retry-exceeded")["fixes"])) == advised
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "fault"),
+    [
+        ("NCCL_IB_GID_INDEX", "3", RETRY_EXCEEDED),
+        ("NCCL_IB_GID_INDEX", "3", warn("NET/IB: read failed in ncclIbRoceGetVersionNum: Invalid argument")),
+        ("NCCL_SOCKET_IFNAME", "eth7", warn("Bootstrap : no socket interface found")),
+    ],
+)
+def test_the_value_of_a_setting_is_questioned_if_the_log_shows_one(name, value, fault):
+    assert f"set {name} to" in str(explain(fault + CRASH).report["findings"][0]["fixes"])
+    fixes = str(explain(set_by_environment(name, value) + fault + CRASH).report["findings"][0]["fixes"])
+    assert f"set {name} to" not in fixes and f"{name} ({value} in these logs)" in fixes
+
+
+DEEPEP_WARNING = "Warning: DeepEP timeout for barrier, rank 1, dst_rank 2\n"
+
+
+def test_a_rank_that_deepep_may_have_masked_warns():
+    result = explain(DEEPEP_WARNING)
+    assert (result.code, result.report["verdict"]) == (0, "warn") and "NVSHMEM" in str(result.finding("hang"))
+
+
+@pytest.mark.parametrize("timeout", ["DeepEP dispatch NVL receiver timeout, channel: 6\n", DEEPEP_WARNING])
+def test_the_trap_after_a_timeout_in_deepep_is_no_fault_of_the_gpu(timeout):
     trap = "RuntimeError: CUDA error: unspecified launch failure\n"
     after = explain(timeout + trap)
     assert after.ids() == ["hang"] and "NVSHMEM" in after.out and "burn-in" not in after.out

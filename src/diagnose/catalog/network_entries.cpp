@@ -36,16 +36,18 @@ Fixes container_bridge(const Run& run) {
                             .apptainer = "start the container without --net"})};
 }
 
-Fixes ib_retry_exceeded(const Run&) {
+Fixes ib_retry_exceeded(const Run& run) {
   return {repair("check that the peer is alive, then both ports and their cables: `ibstat`, `perfquery`, "
                  "`ib_write_bw` between the two nodes"),
           repair("on RoCE, give all nodes the same GID type (NCCL_IB_GID_INDEX; see `show_gids`), MTU and "
                  "flow control"),
-          workaround("export NCCL_IB_TIMEOUT=22  (waits longer on a large or congested fabric)")};
+          setting_fix(run, FixKind::workaround, {{"NCCL_IB_TIMEOUT", "22"}},
+                      "waits longer on a large or congested fabric")};
 }
 
-Fixes ib_local_protection(const Run&) {
-  return {workaround("export NCCL_NET_GDR_LEVEL=LOC  (turns GPUDirect RDMA off, at a cost in bandwidth)"),
+Fixes ib_local_protection(const Run& run) {
+  return {setting_fix(run, FixKind::workaround, {{"NCCL_NET_GDR_LEVEL", "LOC"}},
+                      "turns GPUDirect RDMA off, at a cost in bandwidth"),
           repair("on the host, load nvidia-peermem, and turn off PCIe ACS or boot with iommu=pt, so that the "
                  "adapter can reach GPU memory")};
 }
@@ -82,15 +84,17 @@ Fixes gpudirect(const Run&) {
              "later, which offer dma-buf")};
 }
 
-Fixes same_network(const Run&) {
+Fixes same_network(const Run& run) {
   return {repair("give every host the same /dev/infiniband, verbs libraries and NCCL network plugin"),
-          workaround("export NCCL_NET=Socket on every host, at a cost in bandwidth")};
+          setting_fix(run, FixKind::workaround, {{"NCCL_NET", "Socket"}},
+                      "on every host, at a cost in bandwidth")};
 }
 
-Fixes rdma_route(const Run&) {
+Fixes rdma_route(const Run& run) {
   return {repair("compare `show_gids` on both hosts, and set NCCL_IB_GID_INDEX to a RoCE v2 entry whose "
                  "address the peer can reach"),
-          workaround("if rails are not connected to each other: export NCCL_CROSS_NIC=0")};
+          setting_fix(run, FixKind::workaround, {{"NCCL_CROSS_NIC", "0"}},
+                      "if rails are not connected to each other")};
 }
 
 Fixes imex_channel(const Run& run) {

@@ -33,11 +33,29 @@ std::string context_of(const Run& run, const Finding& finding) {
   return context;
 }
 
+/// Whether `value` does what `advised` would.
+bool serves_as(const std::string& name, const std::string& value, const std::string& advised) {
+  if (name == "NCCL_IB_TIMEOUT") {
+    const auto exponent = parse_int(value);
+    return exponent == 0 || exponent >= parse_int(advised);  // 0 waits without end
+  }
+  return to_lower(value) == to_lower(advised) || (advised == "LOC" && value == "0");  // NCCL's older spelling
+}
+
 bool is_set_already(const Run& run, const Fix& fix) {
   return !fix.settings.empty() && std::ranges::all_of(fix.settings, [&](const auto& setting) {
-    const std::string value = value_of(run.logs.settings, setting.first);
-    return value == setting.second || (setting.second == "LOC" && value == "0");  // NCCL's older spelling
+    return serves_as(setting.first, value_of(run.logs.settings, setting.first), setting.second);
   });
+}
+
+/// Where a sentence says "set NAME to" and the job had set NAME, its value is what there is to check.
+void name_logged_values(const Run& run, std::string& sentence) {
+  for (const auto& [name, value] : run.logs.settings) {
+    const std::string advice = fmt::format("set {} to ", name);
+    if (const std::size_t at = sentence.find(advice); at != std::string::npos)
+      sentence.replace(at, advice.size(),
+                       fmt::format("make sure that {} ({} in these logs) is ", name, value));
+  }
 }
 
 }  // namespace
@@ -63,6 +81,8 @@ void fit_advice(const Run& run, Finding& finding) {
   }
   const bool had_fixes = !finding.fixes.empty();
   std::erase_if(finding.fixes, [&](const Fix& fix) { return is_set_already(run, fix); });
+  for (Fix& fix : finding.fixes) name_logged_values(run, fix.action);
+  name_logged_values(run, finding.next_step);
   if (had_fixes && finding.fixes.empty())
     finding.fixes = {repair(
         "the usual settings against this are set already: run `mpirun ... colldiag`, which tries others")};

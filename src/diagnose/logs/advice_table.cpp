@@ -31,7 +31,7 @@ constexpr std::string_view kUcxGidIndex =
 constexpr std::string_view kSameSteps =
     "make every rank run the same number of steps, or call hvd.join() after a rank's last one";
 constexpr std::string_view kGidIndex =
-    "set NCCL_IB_GID_INDEX to the RoCE v2 entry with the routed address (`show_gids`; often 3)";
+    "set NCCL_IB_GID_INDEX to the RoCE v2 entry with the routed address (`show_gids`)";
 constexpr std::string_view kNoP2p =
     "NCCL_P2P_DISABLE=1 if the first collective hangs: peer access is often broken on GeForce cards, and "
     "under ACS or an IOMMU";

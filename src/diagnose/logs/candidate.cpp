@@ -1,6 +1,7 @@
 #include "colldiag/diagnose/logs/candidate.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "colldiag/base/text.hpp"
 #include "colldiag/diagnose/catalog.hpp"
@@ -104,6 +105,16 @@ bool only_outlived_the_store(const Run& run, const Analysis& analysis) {
          });
 }
 
+/// DeepEP can mask a late rank and go on, so its warning fails only a job that shows more.
+void warn_of_masked_ranks(Analysis& analysis) {
+  const auto is_warning = [](const Match& s) { return s.signature->name == "hang/deepep-warning"; };
+  if (analysis.effects.empty() || analysis.blames_something() || !analysis.unknown_errors.empty() ||
+      !std::ranges::all_of(analysis.effects, is_warning))
+    return;
+  analysis.add({"hang", Role::warning, "DeepEP timed out waiting for a rank, and may have gone on without it",
+                "", std::exchange(analysis.effects, {})});
+}
+
 }  // namespace
 
 bool Candidate::is_fatal() const {
@@ -185,6 +196,7 @@ Analysis analyse_matches(const Run& run, const Matches& matches) {
     }
   }
   if (only_outlived_the_store(run, analysis)) analysis.effects.clear();
+  warn_of_masked_ranks(analysis);
   if (Candidate* shm = analysis.find("shm-too-small")) shm->clues = clues_named(run, "clue/default-shm");
   if (Candidate* numa = analysis.find("cumem-host-numa")) numa->clues = clues_named(run, "clue/numa-denied");
   add_address_candidates(run, analysis);

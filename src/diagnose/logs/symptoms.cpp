@@ -197,7 +197,7 @@ void report_unfinished_start(const Run& run, Findings& findings) {
   const std::string advice =
       doubtful.empty()
           ? fmt::format("check that every rank started, and {}", kTakeStacks)
-          : fmt::format("set NCCL_SOCKET_IFNAME: NCCL chose {}, which probably cannot reach other hosts",
+          : fmt::format("name another interface in NCCL_SOCKET_IFNAME: {} probably cannot reach other hosts",
                         doubtful[0].value("name"));
   finding.next_step = fmt::format("if the job is stuck there, {}; {}", advice, kRunPreflight);
   findings.add(std::move(finding));

@@ -68,10 +68,14 @@ std::span<const Signature> framework_signatures() {
               "Watchdog timeout (self.watchdog_timeout|Engine iteration timed out|RPC call to execute_model "
               "timed out|RPC call to sample_tokens timed out|RayChannelTimeoutError")
           .means("timed out waiting for its workers"),
-      // Its kernels trap after printing this, which CUDA reports as a launch failure.
+      // Its kernels trap after printing these, which CUDA reports as a launch failure. After the warning,
+      // they can mask the late rank instead.
+      symptom("hang/deepep-warning", "Warning: DeepEP timeout")
+          .causes("illegal-address")
+          .means("timed out in DeepEP, waiting for another rank's tokens"),
       symptom("hang/deepep", "DeepEP ")
-          .when(R"(DeepEP (?:timeout (?:for|check)|error: .*timeout|[\w ()-]+ timeout(?: \([\w ]+\))?, ))")
-          .unless("Warning")
+          .when(
+              R"(DeepEP (?:timeout (?:for|check)|error: .*timeout|[\w ()-]+ timeout(?: \([\w ]+\))?, )|Error: DeepEP timeout)")
           .causes("illegal-address")
           .means("timed out in DeepEP, waiting for another rank's tokens"),
       symptom(
