@@ -56,14 +56,6 @@ void note_sweep_gaps(Context& context) {
   if (!context.profile().gpu) add_gap(run, {"GPUs and NCCL", "this profile uses no GPU"});
   if (uses_gpus(run) && !checks_health(run))
     add_gap(run, {"each GPU's own health", "the config turns that off"});
-  if (nccl_ran && plan::only_allreduce_runs(run))
-    add_gap(run, {"broadcast, allgather and reducescatter", "NCCL_ALGO leaves NCCL no algorithm for them"});
-  const auto ran = [&](const char* name) {
-    return std::ranges::count(run.trials, name, &Trial::collective) > 0;
-  };
-  if (ran("sendrecv") && !ran("alltoall") &&
-      std::ranges::count(run.profile->coverage.collectives, Collective::alltoall) > 0)
-    add_gap(run, {"alltoall", "connecting every pair of this many ranks takes too long; use colldiag sweep"});
   if (!several_ranks)
     add_gap(run, {"communication between ranks",
                   "there is only one; start one for each GPU, or several with --share-gpu"});
@@ -141,10 +133,12 @@ void run_check_stages(Context& context) {
        .run = [](Context& c) { sweep_all(c, plan::plan_algorithms(c.run)); }},
       {.name = "burn-in", .applies = all_have_gpus, .after = after_sweeps, .run = burn_in},
       {.name = "network", .after = after_load, .run = read_network_counters},
+      {.name = "sweeps", .run = note_coverage, .even_if_cut_short = true},
       {.name = "sweeps", .run = note_sweep_gaps, .even_if_cut_short = true},
       // What follows only explains failures. Running out of time in it leaves nothing untested.
       {.name = "localise", .run = localise},
       {.name = "localise", .applies = all_have_gpus, .run = localise_gpu},
+      {.name = "reduce", .run = reduce_failed_cases},
       {.name = "fixes",
        .applies = [](const Run& run) { return run.profile->prove_fixes; },
        .run = prove_fixes},

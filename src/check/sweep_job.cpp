@@ -143,8 +143,8 @@ std::vector<std::string> observed_transports(Backend backend, const run::JobResu
 SweepJob::SweepJob(Context& context, plan::SweepPlan plan) : context_(context), plan_(std::move(plan)) {
   if (plan_.skip_reason.empty()) plan_.skip_reason = context.runner.cut_short();
   if (plan_.cases.empty()) plan_.cases = plan::cases_of(plan_);
-  if (!plan_.skip_reason.empty() && plan_.cases.size() > 1)
-    std::erase_if(plan_.cases, [](const SweepCase& each) { return each.coverage; });
+  while (!plan_.skip_reason.empty() && plan_.cases.size() > 1 && plan_.cases.back().coverage)
+    plan_.cases.pop_back();
   for (const SweepCase& each : plan_.cases) {
     trials_.push_back({.backend = plan_.backend,
                        .collective = each.name,
@@ -155,7 +155,8 @@ SweepJob::SweepJob(Context& context, plan::SweepPlan plan) : context_(context), 
                        .settings = plan_.settings,
                        .ranks = plan_.ranks,
                        .detail = plan_.skip_reason,
-                       .coverage = each.coverage});
+                       .coverage = each.coverage,
+                       .shape = each.shape});
   }
   if (plan_.skip_reason.empty()) id_ = context.runner.start(make_job());
 }

@@ -16,6 +16,15 @@ bool has_root(Collective collective) {
   return collective == Collective::broadcast || collective == Collective::reduce;
 }
 
+bool has_parts(Collective collective) {
+  return collective == Collective::allgather || collective == Collective::reducescatter ||
+         collective == Collective::alltoall;
+}
+
+std::uint64_t message_bytes(Collective collective, DataType type, std::uint64_t count, int ranks) {
+  return count * size_of(type) * static_cast<std::uint64_t>(has_parts(collective) ? ranks : 1);
+}
+
 bool works_in_place(Collective collective) {
   return collective != Collective::alltoall && collective != Collective::sendrecv;
 }

@@ -84,7 +84,7 @@ void validate_profile(const Profile& profile) {
   require_of_key(profile.coverage.allreduce_calls >= 0 && profile.coverage.allreduce_calls <= 100000,
                  "coverage.allreduce_calls", "must be from 0 to 100000");
   require_of_key(all_different(profile.coverage.collectives) && all_different(profile.coverage.datatypes) &&
-                     all_different(profile.coverage.modes),
+                     all_different(profile.coverage.reductions) && all_different(profile.coverage.modes),
                  "coverage", "must not name anything twice");
   validate_sweep(profile.nccl, "nccl");
   validate_sweep(profile.mpi, "mpi");

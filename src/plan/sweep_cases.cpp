@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "colldiag/plan/coverage/generator.hpp"
 #include "colldiag/plan/sweep_plan.hpp"
 
 namespace colldiag::plan {
@@ -11,42 +12,32 @@ namespace {
 
 constexpr int kCoverageIterations = 2;
 
-/// An alltoall connects every pair of ranks, which in a larger job takes minutes and gigabytes.
-constexpr std::size_t kMaxRanksForAlltoall = 256;
-
 /// Beside its timed calls, each size has one before them and one in place.
 constexpr int kUntimedCalls = 2;
 
 void add_coverage(const SweepPlan& plan, std::vector<SweepCase>& cases) {
   const CoverageSettings& coverage = plan.coverage;
   const std::uint64_t size = std::min(coverage.size.bytes, plan.sweep.max_size.bytes);
-  const auto add = [&](std::string name, Collective collective, DataType type, CallMode mode) -> SweepCase& {
-    return cases.emplace_back(
-        SweepCase{std::move(name), collective, {type}, {size}, kCoverageIterations, mode, true});
+  const auto add = [&](std::string name, CallMode mode) -> SweepCase& {
+    return cases.emplace_back(SweepCase{
+        std::move(name), Collective::allreduce, {DataType::f32}, {size}, kCoverageIterations, mode, true});
   };
-  for (const Collective collective : coverage.collectives) {
-    if (std::ranges::count(plan.sweep.collectives, collective) > 0 ||
-        (collective == Collective::alltoall && plan.ranks.size() > kMaxRanksForAlltoall))
-      continue;
-    add(std::string(name_of(collective)), collective, DataType::f32, CallMode::plain);
-  }
-  for (const DataType type : coverage.datatypes) {
-    if (std::ranges::count(plan.sweep.datatypes, type) == 0)
-      add(fmt::format("allreduce {}", name_of(type)), Collective::allreduce, type, CallMode::plain);
-  }
-  for (const CallMode mode : coverage.modes)
-    add(fmt::format("allreduce {}", name_of(mode)), Collective::allreduce, DataType::f32, mode);
+  for (const CallShape& shape : generate_shapes(plan.space, coverage.pairs))
+    cases.push_back(case_of(shape, plan.space, 1));
+  for (const CallMode mode : coverage.modes) add(fmt::format("allreduce {}", name_of(mode)), mode);
   int calls = coverage.allreduce_calls;
   for (const SweepCase& each : cases) {
     // A mode may be unavailable, and large messages may have to share buffers.
     const auto sizes =
         std::ranges::count_if(each.sizes, [](std::uint64_t bytes) { return bytes <= 16 * kMiB; });
     if (each.collective == Collective::allreduce && each.mode == CallMode::plain)
-      calls -= static_cast<int>(sizes * std::ssize(each.datatypes)) * (each.iterations + kUntimedCalls);
+      calls -= static_cast<int>(sizes * std::ssize(each.datatypes)) *
+               (each.iterations + (each.shape ? 0 : kUntimedCalls));
   }
   if (calls > 0)
-    add("allreduce back-to-back", Collective::allreduce, DataType::f32, CallMode::plain).iterations =
-        std::max(1, calls - kUntimedCalls);
+    add("allreduce back-to-back", CallMode::plain).iterations = std::max(1, calls - kUntimedCalls);
+  for (const CallShape& shape : coverage.huge_counts ? huge_shapes(plan.space) : std::vector<CallShape>{})
+    cases.push_back(case_of(shape, plan.space, 1));
 }
 
 bool nccl_chose(const Run& run, const std::string& protocol) {
@@ -76,12 +67,26 @@ std::vector<SweepCase> cases_of(const SweepPlan& plan) {
   return cases;
 }
 
+SweepCase case_of(const CallShape& shape, const CaseSpace& space, int calls) {
+  return {.name = shape.words(),
+          .collective = shape.collective,
+          .datatypes = {shape.type},
+          .sizes = {space.bytes_of(shape)},
+          .iterations = calls,
+          .coverage = true,
+          .shape = shape};
+}
+
 SweepPlan plan_retry(const Run& run, SweepPlan failed) {
   const std::vector<const Trial*> trials = trials_of(run, failed.job);
   const auto first = std::ranges::find_if(trials, &Trial::failed);
   if (failed.cases.empty()) failed.cases = cases_of(failed);
   if (first != trials.end())
     std::erase_if(failed.cases, [&](const SweepCase& each) { return each.name != (*first)->collective; });
+  // One call would often miss a fault that comes and goes.
+  for (SweepCase& each : failed.cases) {
+    if (each.shape) each.iterations = failed.sweep.iterations;
+  }
   failed.retry_of = failed.job;
   return failed;
 }

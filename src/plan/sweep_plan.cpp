@@ -69,17 +69,13 @@ std::string why_not_forced(const Run& run, Transport transport, const std::vecto
   return "";
 }
 
-/// Takes out the types and reductions that this NCCL or GPU lacks, unless that leaves none.
-std::string drop_unsupported(const RankFacts& facts, SweepSettings& sweep) {
-  const int nccl = facts.software.nccl.version;
-  const bool has_fp8 = nccl >= 22400 && facts.gpu()->compute_capability >= 90;
-  SweepSettings kept = sweep;
-  std::erase_if(kept.datatypes, [&](DataType type) { return type >= DataType::f8e4m3 && !has_fp8; });
-  std::erase_if(kept.reductions,
-                [&](Reduction reduction) { return reduction == Reduction::mulsum && nccl < 21100; });
-  if (kept.datatypes.empty()) return "8-bit floats need NCCL 2.24 and compute capability 9.0";
-  if (kept.reductions.empty()) return "mulsum needs NCCL 2.11";
-  sweep = kept;
+/// Takes out the values that the ranks lack, unless that leaves none; then it gives the reason.
+template <class Value>
+std::string drop_lacking(const Run& run, std::vector<Value>& values) {
+  std::vector<Value> kept = values;
+  std::erase_if(kept, [&](Value value) { return !why_lacking(run, value).empty(); });
+  if (kept.empty()) return why_lacking(run, values.at(0));
+  values = kept;
   return "";
 }
 
@@ -197,12 +193,6 @@ bool settings_are_enforced(const Run& run) {
   });
 }
 
-bool only_allreduce_runs(const Run& run) {
-  const std::string algorithms =
-      run.ranks.empty() ? "" : to_lower(value_of(run.ranks[0].settings, "NCCL_ALGO"));
-  return !contains(algorithms, ":") && !selects(algorithms, {"ring"});
-}
-
 SweepPlan plan_nccl(const Run& run, Transport transport, const std::vector<int>& ranks) {
   SweepPlan plan{.job = {JobKind::nccl_forced, name_of(transport)},
                  .transport = transport,
@@ -211,7 +201,8 @@ SweepPlan plan_nccl(const Run& run, Transport transport, const std::vector<int>&
                  .sweep = run.profile->nccl,
                  .settings = settings_that_force(transport),
                  .skip_reason = nccl_obstacle(run)};
-  if (plan.skip_reason.empty()) plan.skip_reason = drop_unsupported(run.ranks.at(0), plan.sweep);
+  if (plan.skip_reason.empty()) plan.skip_reason = drop_lacking(run, plan.sweep.datatypes);
+  if (plan.skip_reason.empty()) plan.skip_reason = drop_lacking(run, plan.sweep.reductions);
   if (plan.skip_reason.empty() && run.command != Command::sweep)
     plan.skip_reason = why_not_forced(run, transport, ranks);
   if (transport != Transport::defaults && run.command != Command::sweep) fit_tuning(run, plan.settings);
@@ -223,6 +214,29 @@ SweepPlan plan_nccl(const Run& run, Transport transport, const std::vector<int>&
     plan.sweep.iterations =
         std::min(plan.sweep.iterations, transport == Transport::defaults ? kSharedGpuIterations : 1);
   return with_profiles_timeouts(run, std::move(plan));
+}
+
+SweepPlan plan_default(const Run& run, const std::vector<int>& ranks) {
+  SweepPlan plan = plan_nccl(run, Transport::defaults, ranks);
+  std::erase_if(plan.sweep.collectives,
+                [&](Collective collective) { return !why_lacking(run, collective).empty(); });
+  if (ranks.size() == 1 || !plan.skip_reason.empty()) return plan;
+  plan.coverage = run.profile->coverage;
+  plan.space = case_space(run, plan.sweep.max_size.bytes);
+  return plan;
+}
+
+SweepPlan plan_search(SweepPlan plan, const Trial& trial, double start_s) {
+  // A search waits out several hangs.
+  constexpr double kStartTimeoutS = 20;
+  constexpr double kStallTimeoutS = 4;
+  plan.purpose = Purpose::narrow;
+  plan.retry_of = trial.job;
+  // A machine on which the whole job was slow to start is slow with a part of it too.
+  const double measured_s = trial.stop && trial.stop->phase != Phase::collective ? 0 : start_s;
+  plan.start_timeout_s = std::max(std::min(plan.start_timeout_s, kStartTimeoutS), 2 * measured_s);
+  plan.stall_timeout_s = std::min(plan.stall_timeout_s, std::max(kStallTimeoutS, measured_s));
+  return plan;
 }
 
 Settings sharing_settings(const Run& run, const RankFacts& facts) {
@@ -259,16 +273,7 @@ std::vector<SweepPlan> plan_check(const Run& run, const std::vector<int>& ranks)
   std::erase_if(mpi.ranks, [&](int rank) { return !find_rank(run, rank)->software.mpi_error.empty(); });
   if (mpi.ranks.empty()) mpi.sweep.collectives.clear();
   if (!job_may_use_mpi(run)) mpi.purpose = Purpose::forced;
-  if (profile.gpu) {
-    SweepPlan& defaults = plans.emplace_back(plan_nccl(run, Transport::defaults, ranks));
-    if (ranks.size() > 1) defaults.coverage = profile.coverage;
-    const auto refused = [&](Collective collective) {
-      return only_allreduce_runs(run) && collective != Collective::allreduce &&
-             collective != Collective::alltoall && collective != Collective::sendrecv;
-    };
-    std::erase_if(defaults.sweep.collectives, refused);
-    std::erase_if(defaults.coverage.collectives, refused);
-  }
+  if (profile.gpu) plans.push_back(plan_default(run, ranks));
   plans.push_back(mpi);  // both default sweeps come first, as they decide the verdict
   if (profile.gpu) {
     for (const Transport transport : profile.transports) plans.push_back(plan_nccl(run, transport, ranks));

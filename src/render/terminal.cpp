@@ -77,7 +77,8 @@ std::string table_notes(const Run& run) {
   std::vector<std::string> covered;
   for (const Trial& trial : run.trials) {
     if (trial.is_retry() || trial.status == Status::skipped) continue;
-    if (trial.coverage && trial.purpose == Purpose::defaults) covered.push_back(trial.collective);
+    if (trial.coverage && !trial.shape && trial.job == JobKind::nccl_default)
+      covered.push_back(trial.collective);
     for (const Point& point : trial.points) {
       calls += point.checked_calls;
       bytes += point.checked_calls * point.bytes;
@@ -89,7 +90,8 @@ std::string table_notes(const Run& run) {
   if (calls > 0) text += fmt::format(" Checked {} ({} a rank)", count_of(calls, "call"), format_size(bytes));
   if (allreduces > 0) text += fmt::format(", {} of them default NCCL allreduces", allreduces);
   if (!covered.empty()) text += "; also " + join(covered, ", ");
-  return calls > 0 ? text + "." : text;
+  if (calls > 0) text += ".";
+  return run.coverage ? text + " " + coverage_in_words(*run.coverage) : text;
 }
 
 std::string trial_table(const Run& run, const Style& style) {

@@ -51,6 +51,20 @@ std::string tally_in_words(const Report& report) {
   return join(counts, ", ");
 }
 
+std::string coverage_in_words(const Coverage& coverage) {
+  std::vector<std::string> counts;
+  for (const Dimension dimension : kDimensions) {
+    const auto found = coverage.values.find(std::string(name_of(dimension)));
+    if (found != coverage.values.end()) counts.push_back(count_of(found->second.size(), found->first));
+  }
+  const auto sizes = coverage.values.find(std::string(name_of(Dimension::size)));
+  const bool huge =
+      sizes != coverage.values.end() && std::ranges::count(sizes->second, name_of(SizeClass::huge)) > 0;
+  return fmt::format("{} covered {}{}, in {} of {} pairs of values.",
+                     count_of(coverage.cases, "generated case"), join(counts, ", "),
+                     huge ? " with counts above 2^31" : "", coverage.pairs, coverage.possible_pairs);
+}
+
 std::string trial_in_words(const Trial& trial) {
   std::string name = path_name(trial);
   if (trial.is_sweep()) name += " " + trial.collective;

@@ -29,7 +29,7 @@ def test_each_transport_is_used_and_passes(ranks):
         assert outcome(result, f"nccl/{transport}") == {("pass", (transport,))}, result
     defaults = result.trials("nccl/default") + result.trials("mpi/default")
     assert [t["status"] for t in defaults if not t["coverage"]] == ["pass"] * 4
-    assert [t["status"] for t in defaults if t["coverage"]] == ["pass"] * 8
+    assert {t["status"] for t in defaults if t["coverage"]} == {"pass"}, result
     assert "bandwidth" in [gap["what"] for gap in result.report["untested"]]
     assert set(os.listdir("/dev/shm")) == shm_before
 

@@ -7,6 +7,10 @@
 #include "colldiag/model/run.hpp"
 #include "colldiag/run/runner.hpp"
 
+namespace colldiag::logs {
+struct RecordedJob;
+}
+
 namespace colldiag::check {
 
 /// The second half of a stage that started its workers early: gives them their turns and keeps the results.
@@ -28,6 +32,8 @@ struct Context {
   std::multimap<Checkpoint, Pending> pending;
 
   double nccl_start_s = 0;  ///< the longest that NCCL jobs took to become ready
+
+  const logs::RecordedJob* recorded = nullptr;  ///< the job to replay
 
   /// Finishes the stages that are due at this point.
   void reach(Checkpoint checkpoint);

@@ -47,6 +47,15 @@ void localise(Context& context);
 /// Narrows a trial that went wrong within one host down to a GPU or a pair.
 void localise_gpu(Context& context);
 
+/// Says what the generated cases covered, and which values were left out.
+void note_coverage(Context& context);
+
+/// Runs failed generated cases again with one value changed at a time, to find the values that matter.
+void reduce_failed_cases(Context& context);
+
+/// Makes the calls of the user's recorded job.
+void replay_job(Context& context);
+
 /// Reads the network's error counters again, after all load; in any profile.
 void read_network_counters(Context& context);
 

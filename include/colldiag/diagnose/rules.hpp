@@ -39,8 +39,9 @@ void diagnose_wrapped_job(const Run& run, Findings& findings);
 /// No failed trial is left without a finding.
 void diagnose_trials(const Run& run, Findings& findings);
 
-/// Runs last, and places the findings of diagnose_trials() more exactly.
+/// These run last, and place the findings of diagnose_trials() more exactly.
 void diagnose_culprits(const Run& run, Findings& findings);
+void diagnose_reduced_cases(const Run& run, Findings& findings);
 
 /// Marks each fix that was tried as verified or refuted, and puts the verified ones first.
 void apply_proofs(const Run& run, Finding& finding);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "colldiag/base/fields.hpp"
 
 namespace colldiag {
@@ -31,6 +33,12 @@ constexpr auto names_of(Transport) {
 std::size_t size_of(DataType type);
 bool reduces(Collective collective);
 bool has_root(Collective collective);
+
+/// Whether a buffer holds one part for each rank, and the call's count is that of a part.
+bool has_parts(Collective collective);
+
+/// The larger of a call's input and output, which is the size that nccl-tests prints.
+std::uint64_t message_bytes(Collective collective, DataType type, std::uint64_t count, int ranks);
 
 /// Whether the result of an in-place call is defined.
 bool works_in_place(Collective collective);

@@ -30,8 +30,10 @@ enum class JobKind {
   nccl_other_library,  ///< see SoftwareFacts::other_nccl
   nccl_burn_in,        ///< the suffix is the round
   nccl_narrow,         ///< the suffix is the round and the group
-  nccl_forced,         ///< the suffix is another transport, or an algorithm and a protocol
-  nccl_tests,          ///< a table in a log; the suffix is its number
+  nccl_varied,         ///< variations of a failed case; the suffix counts these jobs
+  nccl_replay,
+  nccl_forced,  ///< the suffix is another transport, or an algorithm and a protocol
+  nccl_tests,   ///< a table in a log; the suffix is its number
   attach,
   wrapped,  ///< the hosts of `colldiag run`
 };
@@ -58,6 +60,8 @@ constexpr auto names_of(JobKind) {
                     "nccl/other-library",
                     "nccl/burn-in-",
                     "nccl/narrow-",
+                    "nccl/varied-",
+                    "nccl/replay",
                     "nccl/",
                     "nccl-tests/",
                     "attach",

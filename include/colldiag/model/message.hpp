@@ -17,7 +17,7 @@
 namespace colldiag {
 
 /// Raise it with any change to these messages, or to a worker's spec or records.
-inline constexpr int kProtocolVersion = 6;
+inline constexpr int kProtocolVersion = 7;
 
 /// "0.2.0 (protocol 2)". Ranks work together only if theirs are equal.
 std::string build_name();

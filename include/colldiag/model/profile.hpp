@@ -6,8 +6,10 @@
 
 #include "colldiag/base/units.hpp"
 #include "colldiag/model/collective.hpp"
+#include "colldiag/model/coverage.hpp"
 #include "colldiag/model/gpu_health.hpp"
 #include "colldiag/model/network.hpp"
+#include "colldiag/model/replay.hpp"
 #include "colldiag/model/topology.hpp"
 
 namespace colldiag {
@@ -59,18 +61,28 @@ struct SweepCase {
   CallMode mode = CallMode::plain;
   bool coverage = false;            ///< see Trial::coverage
   bool last_size_optional = false;  ///< it is left out where the size before it was slow enough to judge
-  COLLDIAG_SOME_FIELDS(collective, datatypes, sizes, iterations, mode, coverage, last_size_optional)
+  std::optional<CallShape> shape;   ///< if set, the case is `iterations` checked calls of it, at one size
+  std::uint64_t count = 0;          ///< of a case with a shape, in place of the count that its size gives
+  std::vector<ReplayCall> calls;    ///< of a replay
+  int rounds = 0;                   ///< of a replay, the same on all ranks; 0 in any other case
+  double duration_s = 0;  ///< if set, a replay runs back to back for this long, or `iterations` passes
+  COLLDIAG_SOME_FIELDS(collective, datatypes, sizes, iterations, mode, coverage, last_size_optional, shape,
+                       count, calls, rounds, duration_s)
 };
 
 /// What the default NCCL job checks beyond its sweep.
 struct CoverageSettings {
   Size size{kMiB};
-  int allreduce_calls = 0;  ///< the sweep's checked allreduce calls are made up to this many
-  std::vector<Collective> collectives;
-  std::vector<DataType> datatypes;  ///< of further allreduces
-  std::vector<CallMode> modes;      ///< the same
-  bool algorithms = false;  ///< force each algorithm and protocol that NCCL offers, in jobs of their own
-  COLLDIAG_FIELDS(size, allreduce_calls, collectives, datatypes, modes, algorithms)
+  int allreduce_calls = 0;              ///< the sweep's checked allreduce calls are made up to this many
+  std::vector<Collective> collectives;  ///< cases are generated over these and the sweep's own
+  std::vector<DataType> datatypes;      ///< the same
+  std::vector<Reduction> reductions;    ///< the same
+  bool pairs = false;                   ///< cover every pair of values, and not only every value
+  bool huge_counts = false;
+  std::vector<CallMode> modes;  ///< of further allreduces
+  bool algorithms = false;      ///< force each algorithm and protocol that NCCL offers, in jobs of their own
+  COLLDIAG_FIELDS(size, allreduce_calls, collectives, datatypes, reductions, pairs, huge_counts, modes,
+                  algorithms)
 };
 
 /// What a check does. configs/ holds the built-in profiles; docs/configuration.md explains the keys.

@@ -83,9 +83,11 @@ struct Run {
   NetworkEvidence network;
   HealthEvidence health;
   std::optional<Baseline> baseline;
+  std::optional<Coverage> coverage;
+  std::optional<Replay> replay;
   COLLDIAG_FIELDS(command, version, started, duration_s, stage_s, options, profile, method, launch, untested,
                   trials, pairs, hosts, ranks, cma, stalled, events, logs, calls, looks, watch, job, topology,
-                  topology_evidence, network, health, baseline)
+                  topology_evidence, network, health, baseline, coverage, replay)
 };
 
 /// A run of `command` that starts now.

@@ -8,9 +8,11 @@
 #include <map>
 #include "colldiag/base/environment.hpp"
 #include "colldiag/model/collective.hpp"
+#include "colldiag/model/coverage.hpp"
 #include "colldiag/model/error_code.hpp"
 #include "colldiag/model/job_name.hpp"
 #include "colldiag/model/phase.hpp"
+#include "colldiag/model/replay.hpp"
 
 namespace colldiag {
 
@@ -89,8 +91,9 @@ struct Mismatch {
   std::uint64_t flipped_mask = 0;
   std::optional<int> missing_rank;          ///< whose share is missing
   std::optional<std::uint64_t> belongs_at;  ///< the offset of misplaced data, in elements
+  std::optional<ReplayCall> call;           ///< in a replay
   COLLDIAG_FIELDS(rank, bytes, datatype, in_place, first_offset, count, expected, actual, look, flipped_mask,
-                  missing_rank, belongs_at)
+                  missing_rank, belongs_at, call)
 };
 
 /// Where and how a job ended early.
@@ -143,9 +146,11 @@ struct Trial {
   std::optional<Stop> stop;
   std::vector<Mismatch> mismatches;  ///< the first few
   std::optional<ExpectedBandwidth> expected;
-  bool coverage = false;  ///< it checks data at a few sizes, and does not measure bandwidth
+  bool coverage = false;              ///< it checks data at a few sizes, and does not measure bandwidth
+  std::optional<CallShape> shape;     ///< of a generated case
+  std::optional<double> job_time_us;  ///< of a replayed call: what it took in the user's job
   COLLDIAG_FIELDS(backend, collective, transport, status, points, purpose, job, retry_of, settings, ranks,
-                  detail, stop, mismatches, expected, coverage)
+                  detail, stop, mismatches, expected, coverage, shape, job_time_us)
 
   bool failed() const { return status != Status::pass && status != Status::skipped; }
   bool is_sweep() const { return backend == Backend::nccl || backend == Backend::mpi; }

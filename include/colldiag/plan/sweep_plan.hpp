@@ -6,6 +6,7 @@
 #include "colldiag/model/gpu_sharing.hpp"
 #include "colldiag/model/job_name.hpp"
 #include "colldiag/model/run.hpp"
+#include "colldiag/plan/coverage/case_space.hpp"
 
 namespace colldiag::plan {
 
@@ -24,13 +25,18 @@ struct SweepPlan {
   double stall_timeout_s = 0;
   bool non_dumpable = false;
   CoverageSettings coverage;
-  std::vector<SweepCase> cases;  ///< if empty, cases_of() makes them
-  bool resumed = false;          ///< it runs the cases that a failure kept from their turn
-  std::string skip_reason;       ///< if set, the sweep is reported as skipped and not run
+  CaseSpace space;                  ///< of its generated cases
+  std::vector<ReplayGroup> groups;  ///< of a replay
+  std::vector<SweepCase> cases;     ///< if empty, cases_of() makes them
+  bool resumed = false;             ///< it runs the cases that a failure kept from their turn
+  std::string skip_reason;          ///< if set, the sweep is reported as skipped and not run
 };
 
 /// The NCCL sweep of `ranks` on one transport, by the run's profile and facts.
 SweepPlan plan_nccl(const Run& run, Transport transport, const std::vector<int>& ranks);
+
+/// The NCCL sweep with the user's settings, and its coverage.
+SweepPlan plan_default(const Run& run, const std::vector<int>& ranks);
 
 /// The message sizes of a sweep, ascending.
 std::vector<std::uint64_t> sizes_of(const SweepPlan& plan);
@@ -40,6 +46,13 @@ std::vector<SweepCase> cases_of(const SweepPlan& plan);
 
 /// The plan for running again the first trial of this job that failed; all of them, if none did.
 SweepPlan plan_retry(const Run& run, SweepPlan failed);
+
+/// A case of `calls` calls with one shape.
+SweepCase case_of(const CallShape& shape, const CaseSpace& space, int calls);
+
+/// Readies a plan to run again for a trial that went wrong, with the shorter timeouts that a search needs.
+/// `start_s` is the longest that NCCL jobs took to become ready.
+SweepPlan plan_search(SweepPlan plan, const Trial& trial, double start_s);
 
 /// A job for each algorithm and protocol that NCCL was seen to offer in the default job.
 std::vector<SweepPlan> plan_algorithms(const Run& run);
@@ -55,9 +68,6 @@ bool must_start_in_turn(const Run& run);
 
 /// Whether a network plugin refuses NCCL settings other than its platform's, so that none may be forced.
 bool settings_are_enforced(const Run& run);
-
-/// Whether NCCL_ALGO leaves only allreduce with an algorithm, so that NCCL refuses the other collectives.
-bool only_allreduce_runs(const Run& run);
 
 /// Whether this NCCL can put several ranks of one host on one GPU.
 bool nccl_shares_gpus(const Run& run);

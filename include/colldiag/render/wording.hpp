@@ -23,6 +23,9 @@ std::string outcome_in_words(const Trial& trial);
 /// "1 failure, 2 warnings"; empty if there is nothing to count.
 std::string tally_in_words(const Report& report);
 
+/// "24 generated cases covered 7 collectives, ...", as a sentence.
+std::string coverage_in_words(const Coverage& coverage);
+
 /// "NCCL SHM allreduce"; for a retry, also what was changed.
 std::string trial_in_words(const Trial& trial);
 

@@ -10,9 +10,6 @@
 namespace colldiag::check::network {
 namespace {
 
-/// Small communicators start and move quickly, and a search waits out several hangs.
-constexpr double kNarrowStartTimeoutS = 20;
-constexpr double kNarrowStallTimeoutS = 4;
 constexpr double kMinTimeForRoundS = 6;
 constexpr std::size_t kMaxNarrowSweepsKept = 8;
 
@@ -28,7 +25,7 @@ void focus_on_wrong_data(const Trial& trial, SweepCase& swept) {
   constexpr std::uint64_t kMaxCalls = 2000;
   const auto worst = std::ranges::max_element(trial.points, {}, &Point::wrong_calls);
   if (worst == trial.points.end() || worst->wrong_calls == 0) return;
-  swept.sizes = {worst->bytes};
+  if (!swept.shape) swept.sizes = {worst->bytes};
   swept.datatypes = {worst->datatype};
   swept.last_size_optional = false;
   std::uint64_t calls = 0;
@@ -45,8 +42,7 @@ void focus_on_wrong_data(const Trial& trial, SweepCase& swept) {
 GroupSweeper::GroupSweeper(Context& context, const Trial& trial, double floor_gbs)
     : context_(context),
       floor_gbs_(floor_gbs),
-      pattern_(plan::plan_nccl(context.run, Transport::defaults, trial.ranks)) {
-  pattern_.coverage = context.profile().coverage;
+      pattern_(plan::plan_search(plan::plan_default(context.run, trial.ranks), trial, context.nccl_start_s)) {
   pattern_.cases = plan::cases_of(pattern_);
   const auto same = std::ranges::find(pattern_.cases, trial.collective, &SweepCase::name);
   SweepCase swept = same == pattern_.cases.end() ? pattern_.cases.at(0) : *same;
@@ -58,13 +54,6 @@ GroupSweeper::GroupSweeper(Context& context, const Trial& trial, double floor_gb
   }
   pattern_.cases = {swept};
   pattern_.ranks.clear();
-  pattern_.purpose = Purpose::narrow;
-  pattern_.retry_of = trial.job;
-  // A machine on which the whole job was slow to start is slow with a part of it too.
-  const double measured_s = trial.stop && trial.stop->phase != Phase::collective ? 0 : context.nccl_start_s;
-  pattern_.start_timeout_s =
-      std::max(std::min(pattern_.start_timeout_s, kNarrowStartTimeoutS), 2 * measured_s);
-  pattern_.stall_timeout_s = std::min(pattern_.stall_timeout_s, std::max(kNarrowStallTimeoutS, measured_s));
 }
 
 std::vector<GroupTest> GroupSweeper::operator()(const std::vector<plan::network::GroupPlan>& groups) {

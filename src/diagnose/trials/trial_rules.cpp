@@ -77,7 +77,7 @@ void report_wrong_data(const Run& run, const Trial& trial, Findings& findings) {
 }
 
 std::string stop_text(const Trial& trial) {
-  return fmt::format("{} {} {}: {}", path_name(trial),
+  return fmt::format("{}{} {} {}: {}", path_name(trial), trial.shape ? " " + trial.collective : "",
                      trial.status == Status::hang    ? "hung"
                      : trial.status == Status::crash ? "crashed"
                                                      : "failed",

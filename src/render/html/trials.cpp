@@ -45,7 +45,8 @@ Markup trials_section(const Run& run) {
   const std::size_t retry_count = retries.size();
   retries.resize(std::min(retry_count, kMaxRetryRows));
   return section("Trials",
-                 trial_rows(first_hand) +
+                 (run.coverage ? compose("<p>{}</p>", coverage_in_words(*run.coverage)) : Markup()) +
+                     trial_rows(first_hand) +
                      folded(count_of(retry_count, "more trial") + ", to prove a fix or find a fault",
                             trial_rows(retries) + left_out(retry_count, kMaxRetryRows, "trial")));
 }

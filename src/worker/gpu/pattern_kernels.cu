@@ -46,6 +46,13 @@ __global__ void __launch_bounds__(kThreads) fill_kernel(Group* buffer, Span span
   }
 }
 
+__device__ void add_tally(const Tally& tally, Tally* total) {
+  if (tally.wrong == 0) return;
+  atomicAdd(reinterpret_cast<unsigned long long*>(&total->wrong), tally.wrong);
+  if (tally.first < total->first)
+    atomicMin(reinterpret_cast<unsigned long long*>(&total->first), tally.first);
+}
+
 /// Kept out of line, so that the path which right data takes stays short.
 template <class T>
 __device__ __noinline__ void tally_slowly(const Group* memory, Pattern pattern, std::uint64_t index,
@@ -55,10 +62,7 @@ __device__ __noinline__ void tally_slowly(const Group* memory, Pattern pattern, 
   memcpy(&actual, memory, lanes * sizeof(T));
   Tally tally;
   tally_group<T>(pattern, actual, expected, lanes, offset, tally);
-  if (tally.wrong == 0) return;
-  atomicAdd(reinterpret_cast<unsigned long long*>(&total->wrong), tally.wrong);
-  if (tally.first < total->first)
-    atomicMin(reinterpret_cast<unsigned long long*>(&total->first), tally.first);
+  add_tally(tally, total);
 }
 
 template <class T>
@@ -88,6 +92,35 @@ __global__ void __launch_bounds__(kThreads)
   if (place.has_tail()) look_closer(place.whole_groups, place.tail_lanes);
 }
 
+/// For any address and any span, at one piece a thread.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    fill_pieces_kernel(std::byte* buffer, Span span, Filling filling) {
+  const Piece piece = piece_of<T>(span, blockIdx.y, std::uint64_t{blockIdx.x} * kThreads + threadIdx.x);
+  fill_piece<T>(buffer, span.pattern, piece, filling);
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    compare_pieces_kernel(const std::byte* buffer, Span span, Tally* total) {
+  const Piece piece = piece_of<T>(span, blockIdx.y, std::uint64_t{blockIdx.x} * kThreads + threadIdx.x);
+  Tally tally;
+  tally_piece<T>(buffer, span.pattern, piece, tally);
+  add_tally(tally, total);
+}
+
+/// Whether each block starts at a group's start, both in memory and in the pattern.
+template <class T>
+bool has_whole_groups(const std::byte* buffer, const Span& span) {
+  return reinterpret_cast<std::uintptr_t>(buffer) % kGroupBytes == 0 && span.first % kLanes<T> == 0 &&
+         (span.blocks == 1 || (span.count % kLanes<T> == 0 && span.stride % kLanes<T> == 0));
+}
+
+template <class T>
+dim3 grid_for_pieces(const Span& span) {
+  return {static_cast<unsigned>(most_pieces<T>(span) / kThreads + 1), span.blocks};
+}
+
 dim3 grid_for(const Span& span) {
   const std::uint64_t groups = span.count * size_of(span.pattern.type) / kGroupBytes;
   return {static_cast<unsigned>(groups / (kThreads * kGroupsPerThread) + 1), span.blocks};
@@ -97,16 +130,26 @@ dim3 grid_for(const Span& span) {
 
 cudaError_t enqueue_fill(std::byte* buffer, const Span& span, Filling filling, cudaStream_t stream) {
   with_element_type(span.pattern.type, [&](auto element) {
-    fill_kernel<decltype(element)>
-        <<<grid_for(span), kThreads, 0, stream>>>(reinterpret_cast<Group*>(buffer), span, filling);
+    using T = decltype(element);
+    if (has_whole_groups<T>(buffer, span)) {
+      fill_kernel<T>
+          <<<grid_for(span), kThreads, 0, stream>>>(reinterpret_cast<Group*>(buffer), span, filling);
+    } else {
+      fill_pieces_kernel<T><<<grid_for_pieces<T>(span), kThreads, 0, stream>>>(buffer, span, filling);
+    }
   });
   return cudaGetLastError();
 }
 
 cudaError_t enqueue_compare(const std::byte* buffer, const Span& span, Tally* tally, cudaStream_t stream) {
   with_element_type(span.pattern.type, [&](auto element) {
-    compare_kernel<decltype(element)>
-        <<<grid_for(span), kThreads, 0, stream>>>(reinterpret_cast<const Group*>(buffer), span, tally);
+    using T = decltype(element);
+    if (has_whole_groups<T>(buffer, span)) {
+      compare_kernel<T>
+          <<<grid_for(span), kThreads, 0, stream>>>(reinterpret_cast<const Group*>(buffer), span, tally);
+    } else {
+      compare_pieces_kernel<T><<<grid_for_pieces<T>(span), kThreads, 0, stream>>>(buffer, span, tally);
+    }
   });
   return cudaGetLastError();
 }

@@ -69,8 +69,11 @@ class MpiCommunicator final : public Communicator {
   void release() override { buffers_.allocate(0); }
   std::vector<Buffers*> buffers() override { return {&buffers_}; }
 
+  void enqueue(const Operation& operation, int repeat) override { call(operation, repeat); }
+  void wait() override {}
+
   void run(const Operation& operation, int repeats) override {
-    for (int i = 0; i < repeats; ++i) call(operation, i);
+    Communicator::run(operation, repeats);
     // A broadcast has one buffer, so the root's output is its own business.
     if (operation.collective == Collective::broadcast && buffers_.rank == operation.root) {
       std::memmove(buffers_.output(operation), buffers_.input(operation), operation.bytes());

@@ -17,9 +17,12 @@ std::string NcclCommunicator::obstacle(const SweepCase& swept) {
   const bool point_to_point =
       swept.collective == Collective::alltoall || swept.collective == Collective::sendrecv;
   const bool lacks_call = (point_to_point && api_.send == nullptr) ||
+                          (swept.collective == Collective::reduce && api_.reduce == nullptr) ||
                           (swept.collective == Collective::allgather && api_.all_gather == nullptr) ||
                           (swept.collective == Collective::reducescatter && api_.reduce_scatter == nullptr);
   if (lacks_call) return "this NCCL has no " + call_name(swept.collective);
+  if (swept.shape && swept.shape->reduction == Reduction::mulsum && api_.create_premul_sum == nullptr)
+    return "this NCCL has no ncclRedOpCreatePreMulSum";
   if (swept.mode == CallMode::split && api_.comm_split == nullptr) return "it needs NCCL 2.18";
   if (swept.mode == CallMode::registered && (api_.comm_register == nullptr || api_.mem_alloc == nullptr))
     return "it needs NCCL 2.19";
@@ -45,8 +48,7 @@ void NcclCommunicator::enqueue_gemms() {
 
 /// Into even and odd ranks, where that leaves each part a peer.
 void NcclCommunicator::split() {
-  Gpu& gpu = gpus_[0];
-  const int rank = gpu.buffers->rank;
+  const int rank = whole_.rank;
   // A file that states ranks or rings fits only the whole job. A shared GPU needs such a file.
   const Settings settings = current_environment();
   const bool fixed = settings.contains("NCCL_GRAPH_FILE") ||
@@ -54,13 +56,25 @@ void NcclCommunicator::split() {
   const int parts = size() >= 4 && !fixed ? 2 : 1;
   channel_.enter(
       {.phase = Phase::nccl_init, .operation = "ncclCommSplit", .timeout_s = 6 * spec_.stall_timeout_s});
-  split_ = Split{parts, (size() - rank % parts + parts - 1) / parts, rank, gpu.comm};
-  api_.check(api_.comm_split(split_->whole, rank % parts, rank, &gpu.comm, nullptr), "ncclCommSplit");
-  gpu.buffers->rank = rank / parts;
+  split_ranks_.clear();
+  for (int member = rank % parts; member < size(); member += parts) split_ranks_.push_back(member);
+  Part part{.rank = rank / parts, .ranks = &split_ranks_};
+  api_.check(api_.comm_split(whole_.comm, rank % parts, rank, &part.comm, nullptr), "ncclCommSplit");
+  use(part);
+}
+
+void NcclCommunicator::use(const std::optional<Part>& part) {
+  part_ = part;
+  gpus_[0].comm = part.value_or(whole_).comm;
+  gpus_[0].buffers->rank = part.value_or(whole_).rank;
+}
+
+void NcclCommunicator::use_group(std::optional<int> group) {
+  use(group ? std::optional(groups_.at(*group)) : std::nullopt);
 }
 
 int NcclCommunicator::whole_rank(int rank) const {
-  return split_ ? rank * split_->parts + split_->whole_rank % split_->parts : rank;
+  return part_ ? part_->ranks->at(static_cast<std::size_t>(rank)) : rank;
 }
 
 void NcclCommunicator::register_buffers(const SweepCase& swept) {
@@ -85,10 +99,8 @@ void NcclCommunicator::begin_case(const SweepCase& swept) {
 void NcclCommunicator::end_case() {
   Gpu& gpu = gpus_[0];
   if (mode_ == CallMode::split) {
-    gpu.comm =
-        split_->whole;  // destroying the part would wait for every other process on the GPU; exiting frees it
-    gpu.buffers->rank = split_->whole_rank;
-    split_.reset();
+    // Destroying the part would wait for every other process on the GPU; exiting frees it.
+    use(std::nullopt);
   } else if (mode_ == CallMode::registered) {
     api_.check(api_.comm_deregister(gpu.comm, registered_.handle), "ncclCommDeregister");
     channel_.barrier();  // a peer may still map this memory

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <cstring>
 
 namespace colldiag::worker {
@@ -37,13 +38,13 @@ NcclCommunicator::NcclCommunicator(const NcclApi& api, Channel& channel, const S
   }
 }
 
-void NcclCommunicator::connect() {
+ncclUniqueId NcclCommunicator::share_id(int number, bool is_first) {
   ncclUniqueId id{};
-  if (channel_.assignment().index() == 0) {
+  if (is_first) {
     api_.check(api_.get_unique_id(&id), "ncclGetUniqueId");
-    channel_.put(kNcclId, 0, {{std::begin(id.internal), std::end(id.internal)}});
+    channel_.put(kNcclId, number, {{std::begin(id.internal), std::end(id.internal)}});
   } else {
-    NcclId given = channel_.get(kNcclId, 0);
+    NcclId given = channel_.get(kNcclId, number);
     given.bytes.resize(sizeof id);
     std::memcpy(&id, given.bytes.data(), sizeof id);
     // NCCL connects to nothing if the id holds no address. With NCCL_COMM_ID, the user chose the port.
@@ -52,7 +53,11 @@ void NcclCommunicator::connect() {
         value_of(current_environment(), "NCCL_COMM_ID").ends_with(":" + std::to_string(port));
     if (!address.empty()) channel_.require_member(address, users_port ? 0 : port);
   }
+  return id;
+}
 
+void NcclCommunicator::connect() {
+  const ncclUniqueId id = share_id(0, channel_.assignment().index() == 0);
   channel_.enter({.phase = Phase::nccl_init, .operation = "ncclCommInitRank"});
   if (gpus_.size() > 1) api_.check(api_.group_start(), "ncclGroupStart");
   for (Gpu& gpu : gpus_) {
@@ -60,6 +65,22 @@ void NcclCommunicator::connect() {
     api_.check(api_.comm_init_rank(&gpu.comm, size(), id, gpu.buffers->rank), "ncclCommInitRank");
   }
   if (gpus_.size() > 1) api_.check(api_.group_end(), "ncclCommInitRank");
+  whole_ = {gpus_[0].comm, gpus_[0].buffers->rank};
+}
+
+/// All ranks build their groups in one order, so that none waits for a rank that waits for it.
+void NcclCommunicator::connect_groups(const std::function<void(int)>& before_each) {
+  for (int group = 0; group < std::ssize(spec_.groups); ++group) {
+    const ReplayGroup& ranks = spec_.groups[static_cast<std::size_t>(group)];
+    const auto own = std::ranges::find(ranks, whole_.rank);
+    if (own == ranks.end()) continue;
+    Part& part = groups_[group] = {whole_.comm, static_cast<int>(own - ranks.begin()), &ranks};
+    if (std::ssize(ranks) == size() && std::ranges::is_sorted(ranks)) continue;
+    const ncclUniqueId id = share_id(group + 1, part.rank == 0);
+    before_each(part.rank);
+    api_.check(api_.comm_init_rank(&part.comm, static_cast<int>(ranks.size()), id, part.rank),
+               "ncclCommInitRank");
+  }
 }
 
 void NcclCommunicator::destroy() {
@@ -115,13 +136,14 @@ ncclRedOp_t NcclCommunicator::reduction_for(Gpu& gpu, const Operation& operation
 ncclResult_t NcclCommunicator::call(Gpu& gpu, const Operation& operation, int repeat) {
   std::byte* const in = gpu.buffers->input(operation, repeat);
   std::byte* const out = gpu.buffers->output(operation, repeat);
+  const int rank = gpu.buffers->rank;
   const std::size_t count = operation.count;
   const auto type = static_cast<ncclDataType_t>(operation.type);
   const ncclRedOp_t reduction = reduction_for(gpu, operation);
   CUstream_st* const stream = gpu.buffers->stream();
-  const auto exchange = [&](int to, int from, std::size_t offset) {
-    api_.check(api_.send(in + offset, count, type, to, gpu.comm, stream), "ncclSend");
-    api_.check(api_.receive(out + offset, count, type, from, gpu.comm, stream), "ncclRecv");
+  const auto exchange = [&](std::optional<int> to, std::optional<int> from, std::size_t offset) {
+    if (to) api_.check(api_.send(in + offset, count, type, *to, gpu.comm, stream), "ncclSend");
+    if (from) api_.check(api_.receive(out + offset, count, type, *from, gpu.comm, stream), "ncclRecv");
   };
 
   switch (operation.collective) {
@@ -142,7 +164,12 @@ ncclResult_t NcclCommunicator::call(Gpu& gpu, const Operation& operation, int re
       break;
     case Collective::sendrecv:
       api_.group_start();
-      exchange((gpu.buffers->rank + 1) % size(), (gpu.buffers->rank + size() - 1) % size(), 0);
+      if (operation.receiver) {
+        exchange(rank == operation.root ? operation.receiver : std::nullopt,
+                 rank == *operation.receiver ? std::optional(operation.root) : std::nullopt, 0);
+      } else {
+        exchange((rank + 1) % size(), (rank + size() - 1) % size(), 0);
+      }
       break;
   }
   return api_.group_end();
@@ -160,22 +187,21 @@ void NcclCommunicator::enqueue(const Operation& operation, int repeat) {
 void NcclCommunicator::wait() {
   const Deadline long_wait = Deadline::in(kLongWaitS);
   bool said_so = false;
+  const auto check_errors = [&](ncclComm_t comm) {
+    ncclResult_t error = ncclSuccess;
+    api_.check(api_.get_async_error(comm, &error), "ncclCommGetAsyncError");
+    api_.check(error, "a collective in flight");
+  };
   for (const Gpu& gpu : gpus_) {
     cudaError_t state = cudaSuccess;
     while ((state = cudaStreamQuery(gpu.buffers->stream())) == cudaErrorNotReady) {
-      ncclResult_t error = ncclSuccess;
-      api_.check(api_.get_async_error(gpu.comm, &error), "ncclCommGetAsyncError");
-      api_.check(error, "a collective in flight");
+      check_errors(gpu.comm);
+      for (const auto& [group, part] : groups_) check_errors(part.comm);
       if (long_wait.passed() && !std::exchange(said_so, true)) channel_.send(Verb::waiting);
       sched_yield();  // NCCL's proxy thread may share this core
     }
     check_cuda(state, "a collective's kernel");
   }
-}
-
-void NcclCommunicator::run(const Operation& operation, int repeats) {
-  for (int i = 0; i < repeats; ++i) enqueue(operation, i);
-  wait();
 }
 
 Timing NcclCommunicator::time_steps(int steps, int calls_per_step,

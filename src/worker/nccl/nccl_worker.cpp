@@ -46,8 +46,13 @@ class MemoryFile {
  public:
   MemoryFile(const char* variable, const std::string& content) : fd_(memfd_create(variable, MFD_CLOEXEC)) {
     if (!fd_) throw_errno("memfd_create");
-    if (write(fd_.get(), content.data(), content.size()) < 0) throw_errno("write");
+    replace(content);
     setenv(variable, path().c_str(), 1);
+  }
+
+  void replace(const std::string& content) const {
+    if (ftruncate(fd_.get(), 0) != 0 || pwrite(fd_.get(), content.data(), content.size(), 0) < 0)
+      throw_errno("write");
   }
 
   std::string path() const { return fmt::format("/proc/self/fd/{}", fd_.get()); }
@@ -69,7 +74,7 @@ void fit_settings(const SweepSpec& spec) {
 
 /// A topology in which this rank's GPU has a bus id of its own. Without it, NCCL uses P2P between ranks on
 /// one GPU whatever it is told. It ignores a device nested in a GPU, which hides the real bus id.
-std::string shared_gpu_topology(const Assignment& assignment) {
+std::string shared_gpu_topology(const Assignment& assignment, int rank) {
   const int ordinal = device_for(assignment.local_rank);
   int major = 0;
   int minor = 0;
@@ -91,7 +96,7 @@ std::string shared_gpu_topology(const Assignment& assignment) {
       join(std::vector<std::string>(16, "ffffffff"), ","), (kFirstBus + assignment.local_rank) % 256,
       R"(class="0x030200" vendor="0x10de" device="0x0000" subsystem_vendor="0x10de" subsystem_device="0x0000" )"
       R"(link_speed="32.0 GT/s PCIe" link_width="16")",
-      10 * major + minor, assignment.index(), bus_id_of(ordinal));
+      10 * major + minor, rank, bus_id_of(ordinal));
 }
 
 }  // namespace
@@ -108,13 +113,18 @@ void nccl_sweep_worker(Channel& channel) {
   std::optional<MemoryFile> topology;
   if (spec.dump_topology) dump.emplace("NCCL_TOPO_DUMP_FILE", "");
   channel.enter({.phase = Phase::cuda_context});
-  if (spec.own_bus_id) topology.emplace("NCCL_TOPO_FILE", shared_gpu_topology(channel.assignment()));
+  if (spec.own_bus_id)
+    topology.emplace("NCCL_TOPO_FILE",
+                     shared_gpu_topology(channel.assignment(), channel.assignment().index()));
   NcclCommunicator communicator(api, channel, spec);
 
   channel.enter({.phase = Phase::nccl_init, .operation = "ncclGetUniqueId"});
   std::optional<OwnTrace> trace;
   if (spec.traced) trace.emplace();
   communicator.connect();
+  communicator.connect_groups([&](int rank) {
+    if (topology) topology->replace(shared_gpu_topology(channel.assignment(), rank));
+  });
   if (trace) trace->watch(channel);
   // A topology that colldiag made up says nothing about the machine.
   if (dump && !topology) channel.record(records::kTopology, read_system_file(dump->path()).value_or(""));

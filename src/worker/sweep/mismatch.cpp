@@ -102,9 +102,10 @@ void name_look(const Pattern& pattern, const std::vector<WrongElement<T>>& wrong
   const auto all = [&](auto holds) { return std::all_of(wrong.begin(), wrong.end(), holds); };
   const bool few_bits =
       all([](const auto& element) { return std::popcount(element.flipped()) <= kMaxFlippedBits; });
-  // One small number can differ by a bit and by a share at once. A lost share spoils many.
-  const std::vector<int> ranks =
-      few_bits && wrong.size() == 1 ? std::vector<int>{} : ranks_that_explain(pattern, wrong);
+  // One small number can differ by a bit and by a share at once, and a few bytes can match a share by chance.
+  // A lost share spoils many.
+  const bool too_few = (few_bits && wrong.size() == 1) || wrong.size() * sizeof(T) < sizeof(float);
+  const std::vector<int> ranks = too_few ? std::vector<int>{} : ranks_that_explain(pattern, wrong);
   if (all([](const auto& element) { return std::popcount(element.flipped()) == 8 * sizeof(T); })) {
     mismatch.look = Corruption::never_written;
   } else if (!ranks.empty()) {

@@ -1,22 +1,32 @@
 #include "colldiag/worker/sweep/operation.hpp"
 
+#include <algorithm>
+
 namespace colldiag::worker {
-namespace {
-
-bool has_parts(Collective collective) {
-  return collective == Collective::allgather || collective == Collective::reducescatter ||
-         collective == Collective::alltoall;
-}
-
-}  // namespace
-
-std::uint64_t Operation::bytes() const {
-  return count * size_of(type) * static_cast<std::uint64_t>(has_parts(collective) ? ranks : 1);
-}
 
 std::uint64_t count_for(Collective collective, DataType type, int ranks, std::uint64_t bytes) {
   if (has_parts(collective)) bytes = bytes / static_cast<std::uint64_t>(ranks) / kGroupBytes * kGroupBytes;
   return bytes / size_of(type);
+}
+
+Operation operation_of(const SweepCase& shaped, int ranks) {
+  const CallShape& shape = shaped.shape.value();
+  const bool aligned = shape.alignment == Alignment::aligned;
+  // The parts of an aligned call start at multiples of 16 bytes too.
+  const std::uint64_t fewest = has_parts(shape.collective) ? kGroupBytes / size_of(shape.type) : 1;
+  const std::uint64_t fitting =
+      shape.size == SizeClass::tiny ? 0 : count_for(shape.collective, shape.type, ranks, shaped.sizes.at(0));
+  const std::uint64_t count = std::max(fewest, fitting);
+  return {.collective = shape.collective,
+          .type = shape.type,
+          .reduction = shape.reduction,
+          .root = rank_of(shape.root, ranks),
+          .ranks = ranks,
+          .count = shaped.count > 0 ? shaped.count
+                   : aligned        ? count
+                                    : (count - 1) | 1,
+          .in_place = shape.placement == Placement::in_place,
+          .offset = aligned ? 0 : size_of(shape.type)};
 }
 
 Offsets offsets_of(const Operation& operation, int rank) {
@@ -27,7 +37,8 @@ Offsets offsets_of(const Operation& operation, int rank) {
 }
 
 Contents contents_of(const Operation& operation, int rank, std::uint32_t key) {
-  const auto [collective, type, reduction, root, ranks, count, in_place, first_slot] = operation;
+  const auto [collective, type, reduction, root, ranks, count, in_place, first_slot, offset, receiver] =
+      operation;
   const std::uint64_t all_parts = count * static_cast<std::uint64_t>(ranks);
   const std::uint64_t own_part = count * static_cast<std::uint64_t>(rank);
   const Pattern share = input_pattern(type, reduction, key, ranks, rank);
@@ -55,6 +66,9 @@ Contents contents_of(const Operation& operation, int rank, std::uint32_t key) {
     case Collective::sendrecv:
       break;
   }
+  if (receiver)
+    return {rank == root ? std::optional(data_of(root)) : std::nullopt,
+            rank == *receiver ? std::optional(data_of(root)) : std::nullopt};
   return {data_of(rank), data_of((rank + ranks - 1) % ranks)};
 }
 

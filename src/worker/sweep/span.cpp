@@ -48,15 +48,11 @@ void allow_for_rounding(Pattern& pattern, const NumberRange& range) {
   pattern.absolute_tolerance = pattern.window * std::ldexp(1.0, range.least_exponent);
 }
 
-/// Calls `visit(group of the pattern, offset in the buffer, elements in the group)` for each group of a span.
 template <class T, class Visitor>
-void for_each_group(const Span& span, Visitor visit) {
+void for_each_piece(const Span& span, Visitor visit) {
   for (std::uint64_t block = 0; block < span.blocks; ++block) {
-    for (std::uint64_t at = 0; at < span.count; at += kLanes<T>) {
-      const Group group = make_group<T>(span.pattern, (span.first + block * span.stride + at) / kLanes<T>);
-      visit(group, block * span.count + at,
-            static_cast<int>(std::min<std::uint64_t>(kLanes<T>, span.count - at)));
-    }
+    for (std::uint64_t number = 0; number < most_pieces<T>(span); ++number)
+      visit(piece_of<T>(span, block, number));
   }
 }
 
@@ -103,24 +99,15 @@ Pattern result_pattern(DataType type, Reduction reduction, std::uint32_t key, in
 }
 
 void fill_on_host(std::byte* buffer, const Span& span, Filling filling) {
-  with_element_type(span.pattern.type, [&](auto element) {
-    for_each_group<decltype(element)>(span, [&](const Group& data, std::uint64_t offset, int lanes) {
-      const Group group = filling == Filling::poison ? poison_of(data) : data;
-      std::memcpy(buffer + offset * sizeof element, &group, static_cast<std::size_t>(lanes) * sizeof element);
-    });
+  with_element_type(span.pattern.type, [&]<class T>(T) {
+    for_each_piece<T>(span, [&](const Piece& piece) { fill_piece<T>(buffer, span.pattern, piece, filling); });
   });
 }
 
 Tally compare_on_host(const std::byte* buffer, const Span& span) {
   Tally tally;
-  with_element_type(span.pattern.type, [&](auto element) {
-    for_each_group<decltype(element)>(span, [&](const Group& expected, std::uint64_t offset, int lanes) {
-      Group actual = expected;
-      std::memcpy(&actual, buffer + offset * sizeof element,
-                  static_cast<std::size_t>(lanes) * sizeof element);
-      if (!same_bits(actual, expected))
-        tally_group<decltype(element)>(span.pattern, actual, expected, lanes, offset, tally);
-    });
+  with_element_type(span.pattern.type, [&]<class T>(T) {
+    for_each_piece<T>(span, [&](const Piece& piece) { tally_piece<T>(buffer, span.pattern, piece, tally); });
   });
   return tally;
 }

@@ -1,14 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "colldiag/worker/sweep/communicator.hpp"
-#include "colldiag/worker/sweep/mismatch.hpp"
+#include "colldiag/worker/sweep/replay_case.hpp"
 
 namespace colldiag::worker {
 namespace {
-
-/// NCCL connects its channels in the first call of a collective, which takes seconds on large nodes.
-constexpr double kConnectingS = 5;
 
 /// Beyond this, the timed calls of a size share buffers.
 constexpr std::uint64_t kMaxBytesForSlots = 2 * kGiB;
@@ -19,16 +15,17 @@ constexpr double kSlowCallS = 0.025;
 /// Sizes from this one on are judged for speed, so they are timed twice and the better counts.
 constexpr std::uint64_t kTimedTwiceBytes = 16 * kMiB;
 
-constexpr std::size_t kResultsRemembered = 256;
-
-/// The distance between the buffers of two calls, which keeps each aligned.
-std::uint64_t slot_bytes(std::uint64_t bytes) {
-  return (std::max<std::uint64_t>(bytes, 1) + kGroupBytes - 1) / kGroupBytes * kGroupBytes;
-}
+constexpr const char* kDoesNotFit = "its message does not fit the free memory";
 
 std::uint64_t shift_of(const Buffers& buffers, const Operation& operation, int repeat) {
   return static_cast<std::uint64_t>((operation.first_slot + repeat) % buffers.slots(operation)) *
-         slot_bytes(operation.bytes());
+             slot_bytes(operation.bytes()) +
+         operation.offset;
+}
+
+/// Whether a case sweeps its sizes, and neither has a shape nor replays calls.
+bool has_sizes(const SweepCase& swept) {
+  return !swept.shape && swept.rounds == 0;
 }
 
 void summarise(std::vector<double> times_us, Point& point) {
@@ -43,7 +40,11 @@ void summarise(std::vector<double> times_us, Point& point) {
 class Sweep {
  public:
   Sweep(Channel& channel, const SweepSpec& spec, Communicator& communicator)
-      : channel_(channel), spec_(spec), communicator_(communicator), key_(spec.seed) {}
+      : channel_(channel),
+        spec_(spec),
+        communicator_(communicator),
+        checker_(communicator),
+        key_(spec.seed) {}
 
   void run() {
     allocate_what_fits();
@@ -60,16 +61,33 @@ class Sweep {
  private:
   const SweepCase& current() const { return spec_.cases[index_]; }
 
+  /// The bytes of each buffer that a call with a shape or of a replay needs, for each such call of a case.
+  std::vector<std::uint64_t> needs_of(const SweepCase& swept) const {
+    std::vector<std::uint64_t> needs;
+    for (const ReplayCall& call : swept.calls) needs.push_back(operation_of(call, spec_).bytes());
+    if (swept.shape) {
+      const Operation operation = operation_of(swept, communicator_.size());
+      needs.push_back(operation.offset + operation.bytes());
+    }
+    return needs;
+  }
+
   void allocate_what_fits() {
     channel_.enter({.phase = Phase::allocation});
-    // The smallest stays in any case: if it does not fit, the allocation says why.
-    room_ = std::max(
-        static_cast<std::uint64_t>(channel_.all_min(static_cast<std::int64_t>(communicator_.room()))),
-        spec_.cases[0].sizes[0]);
+    room_ = static_cast<std::uint64_t>(channel_.all_min(static_cast<std::int64_t>(communicator_.room())));
+    // A sweep's smallest size stays in any case: if it does not fit, the allocation says why.
+    if (has_sizes(spec_.cases[0])) room_ = std::max(room_, spec_.cases[0].sizes[0]);
     std::uint64_t largest = 0;
+    std::uint64_t largest_need = 0;
     std::uint64_t for_slots = 0;
     bool limited = false;
     for (const SweepCase& each : spec_.cases) {
+      for (const std::uint64_t need : needs_of(each)) {
+        if (need > room_) continue;
+        largest_need = std::max(largest_need, need);
+        if (each.duration_s > 0) for_slots += slot_bytes(need);
+      }
+      if (!has_sizes(each)) continue;
       for (const std::uint64_t size : each.sizes) {
         limited = limited || (size > room_ && !(each.last_size_optional && size == each.sizes.back()));
         if (size > room_) continue;
@@ -78,8 +96,9 @@ class Sweep {
       }
     }
     if (limited) channel_.record(records::kSizeLimit, largest);
-    communicator_.allocate(std::max(
-        slot_bytes(largest), checks_timed() ? std::min({for_slots, kMaxBytesForSlots, room_ / 2}) : 0));
+    communicator_.allocate(
+        std::max(slot_bytes(std::max(largest, largest_need)),
+                 checks_timed() ? std::min({for_slots, kMaxBytesForSlots, room_ / 2}) : 0));
   }
 
   bool checks_timed() const { return spec_.method.check_timed && spec_.method.checks > 0; }
@@ -87,6 +106,8 @@ class Sweep {
   /// Gives the reason if the case is skipped.
   std::string run_case() {
     const SweepCase& swept = current();
+    if (swept.shape) return run_shape(swept);
+    if (swept.rounds > 0) return replay(swept);
     if (swept.coverage) {
       std::string obstacle = communicator_.obstacle(swept);
       if (channel_.all_min(obstacle.empty() ? 1 : 0) == 0) return obstacle;
@@ -102,6 +123,26 @@ class Sweep {
       }
     }
     communicator_.end_case();
+    return "";
+  }
+
+  std::string run_shape(const SweepCase& swept) {
+    if (needs_of(swept)[0] > room_) return kDoesNotFit;
+    std::string obstacle = communicator_.obstacle(swept);
+    if (channel_.all_min(obstacle.empty() ? 1 : 0) == 0) return obstacle;
+    const Operation operation = operation_of(swept, communicator_.size());
+    Sample sample = sample_of(operation);
+    last_call_s_ = 0;
+    for (int i = 0; i < swept.iterations; ++i)
+      sample.point.wrong = std::max(sample.point.wrong, check(operation, sample));
+    sample.point.in_place = InPlaceResult{.wrong = operation.in_place ? sample.point.wrong : 0};
+    channel_.record(records::kSample, sample);
+    return "";
+  }
+
+  std::string replay(const SweepCase& swept) {
+    if (swept.sizes.at(0) > room_) return kDoesNotFit;
+    channel_.record(records::kSample, replay_case(channel_, spec_, index_, communicator_, checker_, room_));
     return "";
   }
 
@@ -124,68 +165,26 @@ class Sweep {
   void enter(const Operation& operation, int calls) {
     const double growth = std::max(1.0, static_cast<double>(operation.bytes()) /
                                             static_cast<double>(std::max<std::uint64_t>(last_bytes_, 1)));
-    const double allowance = last_call_s_ > 0 ? 3 * last_call_s_ * growth * calls
-                                              : kConnectingS + 0.05 * operation.ranks +
-                                                    1e-8 * static_cast<double>(operation.bytes()) * calls;
+    const double allowance =
+        last_call_s_ > 0
+            ? 3 * last_call_s_ * growth * calls
+            : first_call_allowance_s(operation.ranks, operation.bytes() * static_cast<std::uint64_t>(calls));
     channel_.enter({Phase::collective, communicator_.call_name(operation.collective), operation.bytes(),
                     spec_.stall_timeout_s + allowance});
   }
 
-  /// Gives one call its own input, and poisons its output. Returns the key of its data.
+  /// Gives one call data of its own, and returns the key of that.
   std::uint32_t prepare(const Operation& operation, int repeat) {
     key_ = key_ * 1664525U + 1013904223U;
-    for (Buffers* buffers : communicator_.buffers()) {
-      const auto [input, output] = contents_of(operation, buffers->rank, key_);
-      const bool input_covers_output =
-          operation.in_place && input && output && input->elements() >= output->elements();
-      if (output && !input_covers_output)
-        buffers->fill(buffers->output(operation, repeat), *output, Filling::poison);
-      if (input) buffers->fill(buffers->input(operation, repeat), *input, Filling::data);
-    }
+    checker_.prepare(operation, repeat, key_);
     return key_;
-  }
-
-  /// Compares one call's output, and gives its wrong elements. MPI's broadcast leaves its root's output
-  /// alone.
-  std::uint64_t verify(const Operation& operation, int repeat, std::uint32_t key, bool root_too,
-                       Sample& sample) {
-    std::uint64_t wrong = 0;
-    for (Buffers* buffers : communicator_.buffers()) {
-      const std::optional<Span> output = contents_of(operation, buffers->rank, key).output;
-      if (!output ||
-          (!root_too && operation.collective == Collective::broadcast && buffers->rank == operation.root))
-        continue;
-      const std::byte* const data = buffers->output(operation, repeat);
-      const Tally tally = buffers->compare(data, *output);
-      if (tally.wrong > 0 && sample.mismatches.empty())
-        sample.mismatches.push_back(examine(operation, *buffers, data, *output, tally));
-      wrong += tally.wrong;
-      if (earlier_.size() == kResultsRemembered) earlier_.erase(earlier_.begin());
-      earlier_.push_back(*output);
-    }
-    ++sample.point.checked_calls;
-    sample.point.wrong_calls += wrong > 0 ? 1 : 0;
-    return wrong;
   }
 
   std::uint64_t check(const Operation& operation, Sample& sample) {
     enter(operation, 1);
     const std::uint32_t key = prepare(operation, 0);
     communicator_.run(operation, 1);
-    return verify(operation, 0, key, true, sample);
-  }
-
-  Mismatch examine(const Operation& operation, Buffers& buffers, const std::byte* data, const Span& output,
-                   const Tally& tally) const {
-    const std::size_t element = size_of(operation.type);
-    std::vector<std::byte> sample(std::min(kSampleElements, output.elements() - tally.first) * element);
-    buffers.read(data + tally.first * element, sample);
-    Mismatch mismatch = describe_mismatch(output, tally, sample, earlier_);
-    mismatch.rank = communicator_.whole_rank(buffers.rank);
-    if (mismatch.missing_rank) mismatch.missing_rank = communicator_.whole_rank(*mismatch.missing_rank);
-    mismatch.bytes = operation.bytes();
-    mismatch.in_place = operation.in_place;
-    return mismatch;
+    return checker_.verify(operation, 0, key, true, sample);
   }
 
   /// Times back-to-back calls that each have their own data, and compares them all after the clock stops. One
@@ -203,8 +202,8 @@ class Sweep {
     timed.first_slot = 1;
     Timing timing = communicator_.time(timed, iterations);
     for (int slot = 0; slot < slots; ++slot)
-      wrong =
-          std::max(wrong, verify(operation, slot, keys[static_cast<std::size_t>(slot)], slot == 0, sample));
+      wrong = std::max(
+          wrong, checker_.verify(operation, slot, keys[static_cast<std::size_t>(slot)], slot == 0, sample));
     return timing;
   }
 
@@ -244,7 +243,7 @@ class Sweep {
     return result;
   }
 
-  void measure(Operation operation) {
+  Sample sample_of(const Operation& operation) const {
     Sample sample{index_,
                   operation.ranks,
                   {.bytes = operation.bytes(),
@@ -253,6 +252,11 @@ class Sweep {
                    .datatype = operation.type}};
     if (reduces(operation.collective)) sample.point.reduction = operation.reduction;
     if (has_root(operation.collective)) sample.point.root = operation.root;
+    return sample;
+  }
+
+  void measure(Operation operation) {
+    Sample sample = sample_of(operation);
     channel_.barrier();
     const std::uint64_t wrong = check_and_time(operation, true, sample).wrong;
 
@@ -268,16 +272,19 @@ class Sweep {
   Channel& channel_;
   const SweepSpec& spec_;
   Communicator& communicator_;
+  CallChecker checker_;
   std::size_t index_ = 0;  ///< of the present case
   std::uint64_t room_ = 0;
-  std::vector<Span> earlier_;  ///< the latest calls' outputs
-
   std::uint32_t key_;
   double last_call_s_ = 0;
   std::uint64_t last_bytes_ = 0;
 };
 
 }  // namespace
+
+std::uint64_t slot_bytes(std::uint64_t bytes) {
+  return (std::max<std::uint64_t>(bytes, 1) + kGroupBytes - 1) / kGroupBytes * kGroupBytes;
+}
 
 int Buffers::slots(const Operation& operation) const {
   return static_cast<int>(std::clamp<std::uint64_t>(capacity / slot_bytes(operation.bytes()), 1, INT32_MAX));
@@ -290,6 +297,11 @@ std::byte* Buffers::input(const Operation& operation, int repeat) const {
 
 std::byte* Buffers::output(const Operation& operation, int repeat) const {
   return receive + shift_of(*this, operation, repeat) + offsets_of(operation, rank).output;
+}
+
+void Communicator::run(const Operation& operation, int repeats) {
+  for (int i = 0; i < repeats; ++i) enqueue(operation, i);
+  wait();
 }
 
 void run_sweep(Channel& channel, const SweepSpec& spec, Communicator& communicator) {

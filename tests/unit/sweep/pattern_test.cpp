@@ -6,6 +6,7 @@
 #include <set>
 
 #include "colldiag/worker/sweep/mismatch.hpp"
+#include "host_cluster.hpp"
 #include "support/catch.hpp"
 
 using namespace colldiag;
@@ -19,18 +20,6 @@ Bytes filled(const Span& span, Filling filling = Filling::data) {
   Bytes bytes(span.elements() * size_of(span.pattern.type));
   fill_on_host(bytes.data(), span, filling);
   return bytes;
-}
-
-/// Two elements combined in their own type, as a GPU does it.
-template <class T>
-T combine(Reduction reduction, bool is_signed, T a, T b) {
-  bool less = Math<T>(a) < Math<T>(b);
-  if constexpr (std::is_integral_v<T>) {
-    if (is_signed) less = static_cast<std::make_signed_t<T>>(a) < static_cast<std::make_signed_t<T>>(b);
-  }
-  if (reduction == Reduction::max) return less ? b : a;
-  if (reduction == Reduction::min) return less ? a : b;
-  return T(reduction == Reduction::prod ? Math<T>(a) * Math<T>(b) : Math<T>(a) + Math<T>(b));
 }
 
 /// Reduces the shares for real, in a random tree. `lost` puts in zeros.
@@ -57,7 +46,7 @@ Bytes reduce_shares(DataType type, Reduction reduction, std::uint32_t key, int r
       // Mostly into one running total, which makes the largest partial results.
       std::vector<T>& into = parts[random() % 4 == 0 ? random() % (parts.size() - 1) : 0];
       for (std::size_t i = 0; i < count; ++i)
-        into[i] = combine(reduction, is_signed, into[i], parts.back()[i]);
+        into[i] = test::combine(reduction, is_signed, into[i], parts.back()[i]);
     }
     for (T& value : parts[0]) {
       if (reduction == Reduction::avg && std::is_integral_v<T>) value = T(M(value) / M(ranks));

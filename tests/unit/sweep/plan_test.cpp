@@ -99,18 +99,17 @@ TEST_CASE("the search finds the smallest set of switches that cures a fault") {
   }
 }
 
-TEST_CASE("the quick profile checks 100 allreduce calls, and what training uses") {
+TEST_CASE("the quick profile checks 100 allreduce calls, and the ways in which training makes them") {
   const Run run = test::one_host(2);
   std::vector<std::string> names;
   std::size_t calls = 0;
   for (const SweepCase& each : plan::cases_of(plan::plan_check(run, {0, 1}).at(0))) {
-    names.push_back(each.name);
+    if (!each.shape) names.push_back(each.name);
     if (each.collective == Collective::allreduce)
-      calls += std::min<std::size_t>(each.sizes.size(), 4) * (each.iterations + 2);
+      calls += std::min<std::size_t>(each.sizes.size(), 4) * (each.iterations + (each.shape ? 0 : 2));
   }
-  CHECK(names == std::vector<std::string>{"allreduce", "broadcast", "allgather", "reducescatter", "alltoall",
-                                          "sendrecv", "allreduce bfloat16", "allreduce graph",
-                                          "allreduce split", "allreduce back-to-back"});
+  CHECK(names == std::vector<std::string>{"allreduce", "broadcast", "allreduce graph", "allreduce split",
+                                          "allreduce back-to-back"});
   CHECK(calls >= 100);
 }
 

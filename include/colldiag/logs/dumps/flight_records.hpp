@@ -21,6 +21,7 @@ struct CallKind {
   std::string source;
   std::optional<int> peer;  ///< of a send or receive, within the group
   bool collective = true;
+  bool gloo = false;
 };
 
 /// One entry of a dump. It is small, since a job may leave ten million.
@@ -62,6 +63,7 @@ struct FlightRecords {
   std::vector<CallKind> kinds;
   int world_size = 0;
   double last_call_s = 0;  ///< since 1970; 0 if no dump has a call
+  bool all_sizes = false;  ///< also sends, receives and alltoalls have a kind for each size
 
  private:
   std::uint32_t group_named(std::string_view name, std::string_view description);
@@ -77,6 +79,9 @@ struct FlightRecords {
 /// folder.
 class FlightDumps {
  public:
+  /// See FlightRecords::all_sizes.
+  explicit FlightDumps(bool all_sizes = false) : all_sizes_(all_sizes) {}
+
   /// The rank is the last number in `name`. Throws InputError.
   void add(const std::string& name, std::string_view bytes, double written);
 
@@ -84,6 +89,7 @@ class FlightDumps {
   std::optional<FlightRecords> take(Run& run) &&;
 
  private:
+  bool all_sizes_;
   std::vector<FlightRecords> jobs_;
 };
 

@@ -6,7 +6,8 @@
 
 namespace colldiag::worker {
 
-/// These only enqueue. Buffers are device memory, aligned to 16 bytes.
+/// These only enqueue. Buffers are device memory, aligned to an element; whole groups at multiples of 16
+/// bytes are quicker.
 cudaError_t enqueue_fill(std::byte* buffer, const Span& span, Filling filling, cudaStream_t stream);
 
 /// Adds the wrong elements to `tally`, which is device memory.

@@ -17,11 +17,15 @@ class NcclCommunicator final : public Communicator {
   /// Builds the communicator with the other members.
   void connect();
 
+  /// Builds this rank's groups of a replay. `before_each` is told the rank in a group that is about to be
+  /// built.
+  void connect_groups(const std::function<void(int)>& before_each);
+
   /// Not left to the destructor: after a failure it would wait for peers that have gone.
   void destroy();
 
   int size() const override {
-    return split_ ? split_->size : channel_.assignment().members * spec_.method.gpus;
+    return part_ ? static_cast<int>(part_->ranks->size()) : channel_.assignment().members * spec_.method.gpus;
   }
   std::string call_name(Collective collective) const override;
   std::uint64_t room() override;
@@ -32,7 +36,9 @@ class NcclCommunicator final : public Communicator {
   void begin_case(const SweepCase& swept) override;
   void end_case() override;
   int whole_rank(int rank) const override;
-  void run(const Operation& operation, int repeats) override;
+  void use_group(std::optional<int> group) override;
+  void enqueue(const Operation& operation, int repeat) override;
+  void wait() override;
   Timing time(const Operation& operation, int iterations) override;
 
  private:
@@ -42,12 +48,11 @@ class NcclCommunicator final : public Communicator {
     std::map<DataType, ncclRedOp_t> premultiplied;
   };
 
-  /// This rank's part of a split communicator, and what it stands in for.
-  struct Split {
-    int parts = 1;
-    int size = 0;
-    int whole_rank = 0;
-    ncclComm_t whole = nullptr;
+  /// A communicator, and this rank's place in it.
+  struct Part {
+    ncclComm_t comm = nullptr;
+    int rank = 0;
+    const ReplayGroup* ranks = nullptr;  ///< null for the whole job
   };
   /// Buffers from NCCL's allocator, and the plain ones that they stand in for.
   struct Registered {
@@ -64,13 +69,13 @@ class NcclCommunicator final : public Communicator {
     DeviceMemory memory;
   };
 
+  ncclUniqueId share_id(int number, bool is_first);
+  void use(const std::optional<Part>& part);
   void split();
   void register_buffers(const SweepCase& swept);
   void enqueue_gemms();
   ncclRedOp_t reduction_for(Gpu& gpu, const Operation& operation);
   ncclResult_t call(Gpu& gpu, const Operation& operation, int repeat);
-  void enqueue(const Operation& operation, int repeat);
-  void wait();
   Timing time_steps(int steps, int calls_per_step, const std::function<void(int)>& enqueue_step);
   Timing time_graph(const Operation& operation, int iterations, int launches);
 
@@ -79,7 +84,10 @@ class NcclCommunicator final : public Communicator {
   const SweepSpec& spec_;
   std::vector<Gpu> gpus_;
   CallMode mode_ = CallMode::plain;
-  std::optional<Split> split_;
+  Part whole_;
+  std::map<int, Part> groups_;
+  ReplayGroup split_ranks_;
+  std::optional<Part> part_;  ///< in use in place of the whole
   Registered registered_;
   std::optional<Gemm> gemm_;
 };

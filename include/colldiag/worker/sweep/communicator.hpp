@@ -11,6 +11,9 @@
 
 namespace colldiag::worker {
 
+/// The distance between the buffers of two calls, which keeps each aligned.
+std::uint64_t slot_bytes(std::uint64_t bytes);
+
 /// One rank's send and receive buffers, on a GPU or on the host.
 class Buffers {
  public:
@@ -61,8 +64,17 @@ class Communicator {
   /// The rank in the whole communicator of one of the present case's ranks.
   virtual int whole_rank(int rank) const { return rank; }
 
+  /// Makes one of the spec's groups the communicator of the calls that follow, which changes size() and the
+  /// buffers' rank. Nothing stands for the whole job.
+  virtual void use_group(std::optional<int>) {}
+
+  /// Starts one call, with the buffers of that repeat.
+  virtual void enqueue(const Operation& operation, int repeat) = 0;
+  /// Waits for the end of all calls.
+  virtual void wait() = 0;
+
   /// Makes the calls and waits for their end.
-  virtual void run(const Operation& operation, int repeats) = 0;
+  virtual void run(const Operation& operation, int repeats);
   virtual Timing time(const Operation& operation, int iterations) = 0;
 };
 

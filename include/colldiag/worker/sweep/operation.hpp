@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "colldiag/model/profile.hpp"
 #include "colldiag/worker/sweep/span.hpp"
 
 namespace colldiag::worker {
@@ -15,11 +16,15 @@ struct Operation {
   int ranks = 1;
   std::uint64_t count = 0;  ///< the call's own count: a rank's part, where the collective has parts
   bool in_place = false;
-  int first_slot = 0;  ///< see Buffers::input()
+  int first_slot = 0;           ///< see Buffers::input()
+  std::uint64_t offset = 0;     ///< in bytes, by which both buffers start later
+  std::optional<int> receiver;  ///< of a sendrecv in which only `root` sends
 
-  /// The larger of the input and the output, which is the size that nccl-tests prints.
-  std::uint64_t bytes() const;
+  std::uint64_t bytes() const { return message_bytes(collective, type, count, ranks); }
 };
+
+/// The call of a case that has a shape.
+Operation operation_of(const SweepCase& shaped, int ranks);
 
 /// The call's count for a message of up to `bytes`. Parts are whole groups of 16 bytes, as in nccl-tests.
 std::uint64_t count_for(Collective collective, DataType type, int ranks, std::uint64_t bytes);

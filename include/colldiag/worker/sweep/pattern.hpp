@@ -184,6 +184,63 @@ COLLDIAG_PORTABLE void tally_group(const Pattern& pattern, const Group& actual, 
   }
 }
 
+/// The part of one of a pattern's groups that lies in a span.
+struct Piece {
+  std::uint64_t group;
+  std::uint64_t offset;  ///< in the buffer, in elements
+  int first_lane;
+  int lanes;  ///< 0 after the block's end
+};
+
+/// No block of the span has more pieces.
+template <class T>
+COLLDIAG_PORTABLE std::uint64_t most_pieces(const Span& span) {
+  return span.count / kLanes<T> + 2;
+}
+
+template <class T>
+COLLDIAG_PORTABLE Piece piece_of(const Span& span, std::uint64_t block, std::uint64_t number) {
+  const std::uint64_t begin = span.first + block * span.stride;
+  const std::uint64_t end = begin + span.count;
+  const std::uint64_t group = begin / kLanes<T> + number;
+  const std::uint64_t group_end = (group + 1) * kLanes<T>;
+  const std::uint64_t from = number == 0 ? begin : group * kLanes<T>;
+  const std::uint64_t to = group_end < end ? group_end : end;
+  return {group, block * span.count + (from - begin), static_cast<int>(from % kLanes<T>),
+          from < to ? static_cast<int>(to - from) : 0};
+}
+
+/// A piece's data, from lane 0 on.
+template <class T>
+COLLDIAG_PORTABLE Group make_piece(const Pattern& pattern, const Piece& piece) {
+  const Group whole = make_group<T>(pattern, piece.group);
+  if (piece.first_lane == 0) return whole;
+  Group shifted = whole;
+  std::memcpy(&shifted, reinterpret_cast<const char*>(&whole) + piece.first_lane * sizeof(T),
+              piece.lanes * sizeof(T));
+  return shifted;
+}
+
+template <class T>
+COLLDIAG_PORTABLE void fill_piece(std::byte* buffer, const Pattern& pattern, const Piece& piece,
+                                  Filling filling) {
+  if (piece.lanes == 0) return;
+  const Group data = make_piece<T>(pattern, piece);
+  const Group group = filling == Filling::poison ? poison_of(data) : data;
+  std::memcpy(buffer + piece.offset * sizeof(T), &group, piece.lanes * sizeof(T));
+}
+
+template <class T>
+COLLDIAG_PORTABLE void tally_piece(const std::byte* buffer, const Pattern& pattern, const Piece& piece,
+                                   Tally& tally) {
+  if (piece.lanes == 0) return;
+  const Group expected = make_piece<T>(pattern, piece);
+  Group actual = expected;
+  std::memcpy(&actual, buffer + piece.offset * sizeof(T), piece.lanes * sizeof(T));
+  if (!same_bits(actual, expected))
+    tally_group<T>(pattern, actual, expected, piece.lanes, piece.offset, tally);
+}
+
 /// Calls `visit` with a value of the type that stores the elements of `type`.
 template <class Visitor>
 auto with_element_type(DataType type, Visitor visit) {

@@ -38,7 +38,7 @@ Pattern input_pattern(DataType type, Reduction reduction, std::uint32_t key, int
 Pattern result_pattern(DataType type, Reduction reduction, std::uint32_t key, int ranks);
 
 /// What a buffer holds: `blocks` runs of `count` elements, back to back. Run b is the pattern from element
-/// first + b * stride. With a `first` or several blocks, those numbers are whole groups.
+/// first + b * stride.
 struct Span {
   Pattern pattern;
   std::uint64_t count = 0;
