@@ -44,6 +44,7 @@ void note_sweep_gaps(Context& context) {
   const bool several_ranks = run.ranks.size() > 1;
   bool nccl_ran = false;
   for (const Trial& trial : run.trials) {
+    if (trial.job == JobKind::nccl_replay) continue;
     const bool wanted = trial.purpose == Purpose::defaults || run.command == Command::sweep;
     if (trial.status == Status::skipped && wanted && trial.is_sweep() && (nccl_ran || !trial.coverage))
       add_gap(run, trial.coverage ? Gap{path_name(trial) + " " + trial.collective, trial.detail}
@@ -131,6 +132,10 @@ void run_check_stages(Context& context) {
       {.name = "algorithms",
        .applies = [](const Run& run) { return uses_gpus(run) && run.profile->coverage.algorithms; },
        .run = [](Context& c) { sweep_all(c, plan::plan_algorithms(c.run)); }},
+      {.name = "replay",
+       .applies = [](const Run& run) { return run.replay.has_value(); },
+       .after = after_sweeps,
+       .run = replay_job},
       {.name = "burn-in", .applies = all_have_gpus, .after = after_sweeps, .run = burn_in},
       {.name = "network", .after = after_load, .run = read_network_counters},
       {.name = "sweeps", .run = note_coverage, .even_if_cut_short = true},

@@ -8,6 +8,7 @@
 #include "colldiag/diagnose/diagnose.hpp"
 #include "colldiag/diagnose/findings.hpp"
 #include "colldiag/plan/prover.hpp"
+#include "colldiag/plan/replay_plan.hpp"
 #include "colldiag/plan/switches.hpp"
 #include "colldiag/run/remote_settings.hpp"
 
@@ -74,6 +75,9 @@ void prove_fixes(Context& context) {
   const Run& run = context.run;
   std::vector<plan::SweepPlan> plans = plan::plan_check(run, all_ranks(run));
   plans.push_back(plan::plan_mpi_between_hosts(run));
+  if (context.recorded != nullptr &&
+      std::ranges::any_of(trials_of(run, JobKind::nccl_replay), &Trial::failed))
+    plans.push_back(plan::plan_replay(run, *context.recorded).sweep);
 
   const std::vector<Finding> findings = diagnose::diagnose_run(run).findings;
   Retrier retrier(context);

@@ -16,6 +16,7 @@ bool names_no_rank(const Trial& trial) {
   if (trial.mismatches.empty())
     return trial.stop && trial.stop->ranks.size() > 1 && trial.stop->phase == Phase::collective;
   const Mismatch& first = trial.mismatches[0];
+  if (first.call && first.call->receiver) return true;  // only the receiver sees what a sender spoils
   return std::ranges::any_of(trial.mismatches, [&](const Mismatch& other) {
     return other.rank != first.rank && !other.missing_rank;
   });

@@ -11,6 +11,7 @@
 #include "colldiag/diagnose/trials/transport_check.hpp"
 #include "colldiag/logs/traces/traced_job.hpp"
 #include "colldiag/model/network_choice.hpp"
+#include "colldiag/plan/replay_plan.hpp"
 #include "colldiag/run/nested_mpi.hpp"
 #include "colldiag/run/remote_settings.hpp"
 
@@ -66,7 +67,7 @@ Point combine_points(const std::vector<std::pair<int, Point>>& by_rank, double b
 
 /// Dumping is a collective step inside NCCL's init, so all ranks ask for it or none; NCCL's rank 0 writes it.
 bool wants_topology_dump(const Run& run, const plan::SweepPlan& plan) {
-  if (plan.purpose != Purpose::defaults) return false;
+  if (plan.purpose != Purpose::defaults || plan.job.is(JobKind::nccl_replay)) return false;
   const auto dumps_itself = [](const RankFacts& facts) {
     return facts.settings.contains("NCCL_TOPO_DUMP_FILE");
   };
@@ -128,6 +129,41 @@ std::map<int, Settings> own_mpi_settings(Run& run, const std::vector<int>& ranks
   return differences;
 }
 
+/// Gives each worker only its own calls and groups of a replay.
+class ReplayShares {
+ public:
+  explicit ReplayShares(const plan::SweepPlan& plan) : plan_(plan) {
+    for (std::size_t index = 0; index < plan.cases.size(); ++index) {
+      for (const ReplayCall& call : plan.cases[index].calls) {
+        for (const int rank : plan::ranks_in(call, plan.groups)) calls_[rank].emplace_back(index, &call);
+      }
+    }
+  }
+
+  void add_to(worker::SweepSpec& spec, int rank) const {
+    for (const ReplayGroup& group : plan_.groups)
+      spec.groups.push_back(std::ranges::count(group, rank) > 0 ? group : ReplayGroup{});
+    if (!calls_.contains(rank)) return;
+    for (const auto& [index, call] : calls_.at(rank)) spec.cases[index].calls.push_back(*call);
+  }
+
+ private:
+  const plan::SweepPlan& plan_;
+  std::map<int, std::vector<std::pair<std::size_t, const ReplayCall*>>> calls_;
+};
+
+std::vector<SweepCase> without_calls(std::vector<SweepCase> cases) {
+  for (SweepCase& each : cases) each.calls = {};
+  return cases;
+}
+
+/// Whether all of a plan's communicators have all of the job's ranks, in their order.
+bool has_only_whole_communicators(const Run& run, const plan::SweepPlan& plan) {
+  return plan.ranks.size() == run.ranks.size() &&
+         std::ranges::all_of(plan.groups,
+                             [&](const ReplayGroup& group) { return group.empty() || group == plan.ranks; });
+}
+
 std::vector<std::string> observed_transports(Backend backend, const run::JobResult& result) {
   std::set<std::string> names;
   for (const run::Member& member : result.members) {
@@ -167,12 +203,12 @@ run::Job SweepJob::make_job() {
   const worker::SweepSpec common{
       .sweep = plan_.sweep,
       .method = plan_.method,
-      .cases = plan_.cases,
+      .cases = without_calls(plan_.cases),
       .seed = static_cast<std::uint32_t>(std::hash<std::string>{}(run.started + plan_.job.name())),
       .stall_timeout_s = plan_.stall_timeout_s,
       .non_dumpable = plan_.non_dumpable,
       .dump_topology = wants_topology_dump(run, plan_),
-      .whole_job = plan_.ranks.size() == run.ranks.size() &&
+      .whole_job = has_only_whole_communicators(run, plan_) &&
                    (plan_.purpose == Purpose::defaults ||
                     (!plan_.retry_of.empty() && plan_.transport == Transport::defaults)),
       .forced = plan_.transport != Transport::defaults,
@@ -187,8 +223,9 @@ run::Job SweepJob::make_job() {
            (context_.run.options.share_gpu ? plan_.method.gpus : 1);
   };
 
-  run::Job job{.name = plan_.job,
+  const auto shares = std::make_shared<ReplayShares>(plan_);
 
+  run::Job job{.name = plan_.job,
                .ranks = plan_.ranks,
                .settings = plan_.settings,
                .nested_mpi = !nccl,
@@ -202,7 +239,7 @@ run::Job SweepJob::make_job() {
     spec.sharers = sharers_of(rank);
     spec.own_bus_id = context_.run.options.share_gpu && spec.sharers > 1 && plan_.method.gpus == 1 &&
                       plan::nccl_shares_gpus(context_.run) && !facts.settings.contains("NCCL_TOPO_FILE");
-
+    shares->add_to(spec, rank);
     return spec;
   });
   job.on_record = [this](int rank, const std::string& type, const std::string& body) {
@@ -279,6 +316,9 @@ void SweepJob::take_sample(int rank, worker::Sample sample) {
   gathering.by_rank.emplace_back(rank, sample.point);
   gathering.ranks = std::max(gathering.ranks, sample.ranks);
   if (gathering.by_rank.size() < plan_.ranks.size()) return;
+  // A replayed call may leave ranks out.
+  const auto took_no_part = [](const auto& part) { return part.second.checked_calls == 0; };
+  if (!std::ranges::all_of(gathering.by_rank, took_no_part)) std::erase_if(gathering.by_rank, took_no_part);
   trial.points.push_back(combine_points(gathering.by_rank,
                                         bus_factor(plan_.cases[sample.index].collective, gathering.ranks),
                                         plan_.method.average));
@@ -300,7 +340,7 @@ std::vector<SweepCase> SweepJob::cases_left(const SweepResult& so_far) const {
   std::vector<SweepCase> left(plan_.cases.begin() + std::ssize(so_far.trials), plan_.cases.end());
   const SweepCase& last = plan_.cases[so_far.trials.size() - 1];
   std::erase_if(left, [&](const SweepCase& each) {
-    return each.coverage && (plan_.resumed || each.collective == last.collective);
+    return each.coverage && (plan_.resumed || each.collective == last.collective || each.duration_s > 0);
   });
   return left;
 }

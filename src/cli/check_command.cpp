@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 
 #include <memory>
 
@@ -11,6 +12,7 @@
 #include "colldiag/cli/progress.hpp"
 #include "colldiag/cli/rank_flags.hpp"
 #include "colldiag/plan/profiles.hpp"
+#include "colldiag/plan/replay_plan.hpp"
 #include "colldiag/render/terminal.hpp"
 
 namespace colldiag::cli {
@@ -19,6 +21,7 @@ namespace {
 struct CheckFlags {
   std::string profile = "quick";
   std::string config;
+  std::optional<std::string> replay;
   std::optional<double> timeout_s;
   std::optional<double> duration_s;
   Options options;
@@ -30,30 +33,47 @@ struct CheckFlags {
 
 Profile profile_for(const CheckFlags& flags) {
   Profile profile = plan::load_profile(flags.profile, flags.config);
+  if (flags.replay && !profile.gpu)
+    throw InputError("--replay makes NCCL calls, which this profile leaves out; use --profile quick");
   double& burn_in_s = profile.health.burn_in.seconds;
-  if (flags.duration_s && burn_in_s == 0)
-    throw InputError("--duration is the length of a burn-in; add --profile burn-in");
-  burn_in_s = flags.duration_s.value_or(burn_in_s);
-  if (flags.timeout_s && *flags.timeout_s <= burn_in_s)
-    throw InputError("--timeout must be longer than the burn-in; shorten that with --duration");
-  plan::set_timeout(profile, flags.timeout_s ? *flags.timeout_s - burn_in_s : profile.timeout.seconds);
+  if (flags.duration_s && burn_in_s == 0 && !flags.replay)
+    throw InputError(
+        "--duration is the length of a burn-in or a replay; add --profile burn-in or --replay PATH");
+  const double replay_s = flags.replay ? flags.duration_s.value_or(0) : 0;
+  if (!flags.replay) burn_in_s = flags.duration_s.value_or(burn_in_s);
+  if (flags.timeout_s && *flags.timeout_s <= burn_in_s + replay_s)
+    throw InputError(fmt::format("--timeout must be longer than the {}; shorten that with --duration",
+                                 replay_s > 0 ? "replay" : "burn-in"));
+  plan::set_timeout(profile,
+                    flags.timeout_s ? *flags.timeout_s - burn_in_s - replay_s : profile.timeout.seconds);
+  profile.timeout.seconds += replay_s;
   return profile;
 }
 
-void prepare_check(const CheckFlags& flags, Run& run) {
-  flags.outputs.validate({flags.config, flags.gate.baseline.value_or(""), flags.expect.expect});
+/// Only rank 0 reads the job to replay.
+void prepare_check(const CheckFlags& flags, Run& run, std::optional<logs::RecordedJob>& recorded) {
+  flags.outputs.validate(
+      {flags.config, flags.gate.baseline.value_or(""), flags.expect.expect, flags.replay.value_or("")});
   flags.outputs.validate(files_read_by(run));
   flags.gate.apply(run);
   flags.expect.apply(run);
+  if (!flags.replay) return;
+  recorded = logs::read_recorded_job(*flags.replay);
+  run.replay = plan::describe_replay(run, *recorded, *flags.replay, flags.duration_s.value_or(0));
 }
 
 Outcome run_check(const CheckFlags& flags) {
   Progress progress;
+  std::optional<logs::RecordedJob> recorded;
   check::DistributedCommand command{
       .run = begin_run(Command::check),
-      .prepare = [&](Run& run) { prepare_check(flags, run); },
+      .prepare = [&](Run& run) { prepare_check(flags, run, recorded); },
       .refuse = print_error,
-      .coordinate = check::run_check_stages,
+      .coordinate =
+          [&](check::Context& context) {
+            context.recorded = recorded ? &*recorded : nullptr;
+            check::run_check_stages(context);
+          },
       .progress = [&](const std::string& text) { progress.show(text); },
       .publish =
           [&](const Report& report) {
@@ -81,7 +101,10 @@ Subcommand add_check_command(Flags program) {
       "End with a report within this time, whatever happens");
   command.add_parsed(
       "--duration", "TIME", [to](const std::string& text) { to->duration_s = parse_positive_duration(text); },
-      "The length of the burn-in, such as 90s or 2h (default: 10m)");
+      "The length of the replay (default: one pass), or else of the burn-in (10m), such as 90s or 2h");
+  command.add_parsed(
+      "--replay", "PATH", [to](const std::string& text) { to->replay = text; },
+      "Also make a job's own calls, from its traces or Flight Recorder dumps");
   add_gpu_options(command, to->options);
   add_launch_options(command, to->launch);
   command.add("--non-dumpable", to->options.non_dumpable,

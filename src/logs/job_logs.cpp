@@ -179,10 +179,7 @@ class JobReader {
   void read_path(const std::string& path) {
     std::error_code error;
     if (path == "-" || !fs::is_directory(path, error)) return read_file(path, true);
-    std::set<fs::path> entered;
-    std::vector<std::string> files;
-    add_files_under(path, entered, files);
-    std::ranges::sort(files);
+    const std::vector<std::string> files = files_of(path);
     if (files.empty()) problems_.add(path, "the folder holds no logs", false);
     for (const std::string& file : files) {
       try {
@@ -322,6 +319,16 @@ void add_scan(Scan scan, Run& run) {
     run.trials.push_back(std::move(trial));
   }
   add_summary(std::move(scan.summary), run.logs);
+}
+
+std::vector<std::string> files_of(const std::string& path) {
+  std::error_code error;
+  if (!fs::is_directory(path, error)) return {path};
+  std::set<fs::path> entered;
+  std::vector<std::string> files;
+  add_files_under(path, entered, files);
+  std::ranges::sort(files);
+  return files;
 }
 
 void read_job_logs(const std::vector<std::string>& paths, Run& run) {

@@ -17,6 +17,7 @@ std::string path_name(const Trial& trial) {
   if (trial.job.is(JobKind::mpi_non_dumpable)) return backend + "non-dumpable";
   if (trial.job.is(JobKind::mpi_between_hosts)) return backend + "between hosts";
   if (trial.job.is(JobKind::nccl_through_nics)) return backend + "through NICs";
+  if (trial.job.is(JobKind::nccl_replay)) return backend + "replay";
   if (trial.job.is(JobKind::nccl_other_library)) return backend + "other library";
   return backend + kTransports[static_cast<std::size_t>(trial.transport.requested)];
 }

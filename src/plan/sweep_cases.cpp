@@ -11,6 +11,7 @@ namespace colldiag::plan {
 namespace {
 
 constexpr int kCoverageIterations = 2;
+constexpr double kLongestRetryS = 20;
 
 /// Beside its timed calls, each size has one before them and one in place.
 constexpr int kUntimedCalls = 2;
@@ -83,8 +84,9 @@ SweepPlan plan_retry(const Run& run, SweepPlan failed) {
   if (failed.cases.empty()) failed.cases = cases_of(failed);
   if (first != trials.end())
     std::erase_if(failed.cases, [&](const SweepCase& each) { return each.name != (*first)->collective; });
-  // One call would often miss a fault that comes and goes.
   for (SweepCase& each : failed.cases) {
+    each.duration_s = std::min(each.duration_s, kLongestRetryS);
+    // One call would often miss a fault that comes and goes.
     if (each.shape) each.iterations = failed.sweep.iterations;
   }
   failed.retry_of = failed.job;

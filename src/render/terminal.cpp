@@ -10,6 +10,7 @@
 #include "colldiag/base/fd.hpp"
 #include "colldiag/base/files.hpp"
 #include "colldiag/base/text.hpp"
+#include "colldiag/render/replay_text.hpp"
 #include "colldiag/render/text_block.hpp"
 #include "colldiag/render/wording.hpp"
 #include "colldiag/topology/bandwidth.hpp"
@@ -99,7 +100,7 @@ std::string trial_table(const Run& run, const Style& style) {
   Row collectives;
   bool any_expected = false;
   for (const Trial& trial : run.trials) {
-    if (trial.is_retry()) continue;
+    if (trial.is_retry() || trial.job == JobKind::nccl_replay) continue;
     const auto same = std::find_if(paths.begin(), paths.end(),
                                    [&](const Trials& t) { return path_name(*t[0]) == path_name(trial); });
     (same == paths.end() ? paths.emplace_back() : *same).push_back(&trial);
@@ -171,7 +172,8 @@ std::string terminal_report(const Report& report, const Style& style) {
     const NcclLibrary& nccl = report.run.ranks[0].software.nccl;
     text += fmt::format("NCCL {} from {}\n", format_nccl_version(nccl.version), printable(nccl.path));
   }
-  return text + "\n" + trial_table(report.run, style) + conclusion(report, style);
+  return text + "\n" + trial_table(report.run, style) + replay_table(report.run, style) +
+         conclusion(report, style);
 }
 
 }  // namespace colldiag::render

@@ -6,6 +6,7 @@
 
 #include "colldiag/base/text.hpp"
 #include "colldiag/check/sweeps.hpp"
+#include "colldiag/plan/replay_plan.hpp"
 
 namespace colldiag::check::network {
 namespace {
@@ -46,6 +47,8 @@ GroupSweeper::GroupSweeper(Context& context, const Trial& trial, double floor_gb
   pattern_.cases = plan::cases_of(pattern_);
   const auto same = std::ranges::find(pattern_.cases, trial.collective, &SweepCase::name);
   SweepCase swept = same == pattern_.cases.end() ? pattern_.cases.at(0) : *same;
+  if (trial.job == JobKind::nccl_replay && context.recorded != nullptr)
+    swept = plan::case_to_narrow(plan::plan_replay(context.run, *context.recorded).sweep, trial);
   focus_on_wrong_data(trial, swept);
   if (trial.status == Status::pass) {
     swept.sizes = {largest_point(trial)->bytes};

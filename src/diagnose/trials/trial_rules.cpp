@@ -36,9 +36,18 @@ std::string corruption_text(const Mismatch& mismatch) {
   return "no known pattern";
 }
 
+/// The trial's name; where that stands for several calls, the call's own.
+std::string call_text(const Trial& trial, const Mismatch& mismatch) {
+  if (!mismatch.call) return trial.collective;
+  const ReplayCall& call = *mismatch.call;
+  return fmt::format("{} {} x {}{}", call.receiver ? "send" : name_of(call.collective), call.count,
+                     name_of(call.type),
+                     reduces(call.collective) ? fmt::format(" {}", name_of(call.reduction)) : "");
+}
+
 std::string mismatch_text(const Trial& trial, const Mismatch& mismatch) {
   return fmt::format("{}, {} of {} ({}{}), rank {}: {} from offset {}; expected {}, got {}; {}",
-                     path_name(trial), trial.collective, format_size(mismatch.bytes),
+                     path_name(trial), call_text(trial, mismatch), format_size(mismatch.bytes),
                      name_of(mismatch.datatype), mismatch.in_place ? ", in place" : "", mismatch.rank,
                      count_of(mismatch.count, "wrong element"), mismatch.first_offset, mismatch.expected,
                      mismatch.actual, corruption_text(mismatch));
@@ -60,14 +69,15 @@ void report_wrong_data(const Run& run, const Trial& trial, Findings& findings) {
   for (const Point& point : trial.points) {
     if (point.wrong_calls == 0 || evidence.size() > 1) continue;
     evidence.push_back(fmt::format(
-        "{} of {} calls at {} were wrong{}", point.wrong_calls, point.checked_calls, format_size(point.bytes),
+        "{} of {} calls {} were wrong{}", point.wrong_calls, point.checked_calls,
+        first.call ? fmt::format("in '{}'", trial.collective) : "at " + format_size(point.bytes),
         point.algorithm.empty() ? "" : fmt::format("; NCCL used {}/{}", point.algorithm, point.protocol)));
   }
   const bool on_gpu = trial.backend != Backend::mpi;
   findings.add(
       {.id = "wrong-data",
-       .summary = fmt::format("{} gave wrong results on {} ({}): {}", trial.collective, format_ranks(seen_on),
-                              path_name(trial), corruption_text(first)),
+       .summary = fmt::format("{} gave wrong results on {} ({}): {}", call_text(trial, first),
+                              format_ranks(seen_on), path_name(trial), corruption_text(first)),
        .where = on_gpu ? where_gpus(run, ranks) : where_ranks(run, ranks),
        .evidence = evidence,
        .next_step = on_gpu ? "do not train here; --profile burn-in tells a faulty GPU from a faulty path"

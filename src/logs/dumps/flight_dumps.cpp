@@ -46,7 +46,9 @@ void FlightDumps::add(const std::string& name, std::string_view bytes, double wr
   const auto same = std::ranges::find_if(jobs_, [&](const FlightRecords& job) { return job.may_take(dump); });
   if (same == jobs_.end() && jobs_.size() == kMaxJobs)
     throw InputError("the dumps are of more than the limit of 256 jobs");
-  (same != jobs_.end() ? *same : jobs_.emplace_back()).add(rank, dump, written);
+  FlightRecords& own = same != jobs_.end() ? *same : jobs_.emplace_back();
+  own.all_sizes = all_sizes_;
+  own.add(rank, dump, written);
 }
 
 std::optional<FlightRecords> FlightDumps::take(Run& run) && {

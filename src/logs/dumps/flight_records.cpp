@@ -201,7 +201,9 @@ void FlightRecords::read_entry(const ValueTree& tree, TreeId entry, RankRecord& 
   const bool is_p2p =
       tree.integer(fields.p2p) != 0 || operation.starts_with("send") || operation.starts_with("recv");
   // The sizes of these differ from call to call, and would make each one a kind of its own.
-  const bool sizes_vary = is_p2p || contains(operation, "to_all") || contains(operation, "toall");
+  const bool sizes_vary =
+      !all_sizes && (is_p2p || contains(operation, "to_all") || contains(operation, "toall"));
+  const bool is_gloo = name.starts_with("gloo:");
 
   key_.clear();
   fmt::format_to(std::back_inserter(key_), "{} {} {} {} {} {} {}", group, name, sizes_vary ? 0 : count, type,
@@ -211,10 +213,9 @@ void FlightRecords::read_entry(const ValueTree& tree, TreeId entry, RankRecord& 
     static const Pattern peer(R"(^(?:send|recv) \d+(?:->|<-)(\d+))");
     kinds.push_back({group, printable(operation.substr(0, operation.find(' '))), sizes_vary ? 0 : count,
                      printable(type), file.empty() ? "" : printable(fmt::format("{}:{}", file, line)),
-                     parse_rank(peer.first_group(operation)), !is_p2p});
+                     parse_rank(peer.first_group(operation)), !is_p2p, is_gloo});
   }
 
-  const bool is_gloo = name.starts_with("gloo:");
   RecordedCall call{.created_ns = std::max<std::int64_t>(tree.integer(fields.created), 0),
                     .number = static_cast<std::uint32_t>(tree.integer(fields.number)),
                     .kind = known->second,

@@ -2,6 +2,7 @@
 
 #include "colldiag/base/text.hpp"
 #include "colldiag/render/html/sections.hpp"
+#include "colldiag/render/replay_text.hpp"
 #include "colldiag/render/wording.hpp"
 
 namespace colldiag::render::html {
@@ -21,7 +22,8 @@ std::vector<Markup> trial_row(const Trial& trial) {
                     ? Markup()
                     : compose("<span class='{}'>{}</span>", busbw < floor ? "low" : "", format_gbs(busbw)));
   row.push_back(text(floor > 0 ? "≥ " + format_gbs(floor) : ""));
-  row.push_back(text(outcome_in_words(trial)));
+  const std::string outcome = outcome_in_words(trial);
+  row.push_back(text(outcome.empty() ? replayed_times(trial) : outcome));
   return row;
 }
 
@@ -46,6 +48,7 @@ Markup trials_section(const Run& run) {
   retries.resize(std::min(retry_count, kMaxRetryRows));
   return section("Trials",
                  (run.coverage ? compose("<p>{}</p>", coverage_in_words(*run.coverage)) : Markup()) +
+                     (run.replay ? compose("<p>{}</p>", replay_in_words(*run.replay)) : Markup()) +
                      trial_rows(first_hand) +
                      folded(count_of(retry_count, "more trial") + ", to prove a fix or find a fault",
                             trial_rows(retries) + left_out(retry_count, kMaxRetryRows, "trial")));
