@@ -107,8 +107,8 @@ void reduce_failed_cases(Context& context) {
   }
   if (failed.empty()) return;
   // Only a call that can be made in place shows whether the placement matters.
-  std::ranges::stable_partition(failed,
-                                [](const Trial& trial) { return works_in_place(trial.shape->collective); });
+  std::stable_partition(failed.begin(), failed.end(),
+                        [](const Trial& trial) { return works_in_place(trial.shape->collective); });
   std::vector<ReducedCase>& reduced = context.run.coverage.value().reduced;
   CaseReducer reducer(context);
   for (const Trial& trial : failed) {

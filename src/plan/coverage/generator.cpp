@@ -71,8 +71,8 @@ std::vector<CallShape> all_shapes(const CaseSpace& space) {
     }
     shapes = std::move(longer);
   }
-  std::ranges::stable_partition(shapes,
-                                [](const CallShape& shape) { return shape.size == SizeClass::small; });
+  std::stable_partition(shapes.begin(), shapes.end(),
+                        [](const CallShape& shape) { return shape.size == SizeClass::small; });
   return shapes;
 }
 
