@@ -10,7 +10,7 @@ import shutil
 import signal
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -24,11 +24,11 @@ RANKS = 8
 # The fault, its finding, and the steps that it needs to show. Traces remember the slow ones.
 FAULTS = [
     ("sleep", "rank-stalled", 0),
-    ("long_kernel", "kernel-stuck", 0),
     ("stop", "rank-stalled", 0),
     ("cut", "connection-stalled", 0),
     ("slow_gpu", "straggler", 6),
     ("throttle", "connection-slow", 3),
+    ("long_kernel", "kernel-stuck", 0),
     ("kill", "rank-stalled", 0),
 ]
 
@@ -49,9 +49,9 @@ def await_steps(job, count):
         time.sleep(0.05)
 
 
-def look(job, name, pid):
+def look(job, name, pid, window=1):
     """What attach says now, and explain of the live traces."""
-    flags = ["attach", "--pid", pid, "--window", "1"]
+    flags = ["attach", "--pid", pid, "--window", window]
     record = Path(os.environ.get("COLLDIAG_RECORD", job.folder), f"{job.folder.name}-{name}")
     record.mkdir(parents=True)
     live = colldiag(*flags, "--html", record / "page.html")
@@ -62,15 +62,22 @@ def look(job, name, pid):
     return live, after
 
 
-def go_through_the_faults(folder, shape, settings):
+def go_through_the_faults(folder, shape, settings, other_jobs):
     """Gives what was misjudged."""
     wrong = []
 
     def expect(name, expected, pid):
+        # A trace shows a graph's call only when the GPU reaches it. The driver shows the kernel before it, in
+        # a longer look and if few processes share the GPU.
+        is_hidden = (shape, name) == ("graph", "long_kernel")
         began = time.monotonic()
-        for result in look(job, name, pid):
-            if blamed(result) != expected or "traces" not in json.dumps(result.report["calls"][0]["source"]):
-                wrong.append(f"{folder.name} {name}: not {expected}")
+        live, after = look(job, name, pid, 7 if is_hidden else 1)
+        for result, wanted in (
+            (live, expected),
+            (after, ("rank-stalled", expected[1]) if is_hidden else expected),
+        ):
+            if blamed(result) != wanted or result.report["calls"][0]["source"] != "traces":
+                wrong.append(f"{folder.name} {name}: not {wanted}")
                 print(wrong[-1], result)
         print(
             f"{folder.name} {name} {expected} in {time.monotonic() - began:.1f} s; {len(wrong)} wrong so far",
@@ -88,6 +95,7 @@ def go_through_the_faults(folder, shape, settings):
         expect("pause", None, job.pid)
         pause.unlink()
         for fault, finding, steps in FAULTS:
+            wait(other_jobs if fault == "long_kernel" else [])
             await_steps(job, 1)
             culprit = random.Random(SEED + folder.name + fault).randrange(RANKS)
             order = folder / f"{fault}-{culprit}"
@@ -101,17 +109,16 @@ def go_through_the_faults(folder, shape, settings):
     return wrong
 
 
-@pytest.mark.parametrize("shapes", [("fsdp", "graph"), ("graph", "fsdp")], ids="-".join)
+@pytest.mark.parametrize(("fsdp", "graph"), [("bundled", "newest"), ("newest", "bundled")])
 @needs_new_nccl
-def test_each_fault_is_named_under_pytorchs_nccl_and_the_newest(tmp_path, shapes):
+def test_each_fault_is_named_under_pytorchs_nccl_and_the_newest(tmp_path, fsdp, graph):
+    settings = {"bundled": {}, "newest": {"LD_PRELOAD": NCCL}}
     with ThreadPoolExecutor() as pool:
-        jobs = [
-            pool.submit(go_through_the_faults, tmp_path / f"{shapes[0]}-bundled", shapes[0], {}),
-            pool.submit(
-                go_through_the_faults, tmp_path / f"{shapes[1]}-newest", shapes[1], {"LD_PRELOAD": NCCL}
-            ),
-        ]
-    wrong = [line for job in jobs for line in job.result()]
+        first = pool.submit(go_through_the_faults, tmp_path / f"fsdp-{fsdp}", "fsdp", settings[fsdp], [])
+        second = pool.submit(
+            go_through_the_faults, tmp_path / f"graph-{graph}", "graph", settings[graph], [first]
+        )
+    wrong = first.result() + second.result()
     assert not wrong, "\n".join(wrong)
 
 
@@ -187,5 +194,6 @@ def test_run_names_a_dead_connection_and_stops_the_job(tmp_path):
         "connection-stalled",
         [5, 6],
     )
+    assert len([f for f in report["findings"] if f["severity"] != "info"]) == 1
     assert report["job"]["stopped"] and report["action"]["kind"] == "retry"
     assert blamed(colldiag("explain", tmp_path / "out")) == ("connection-stalled", [5, 6])

@@ -24,7 +24,8 @@ struct Call {
   std::string data;         ///< such as "1024 x Float"
   std::optional<int> peer;  ///< of a send or receive, as a rank of the job
   std::string source;       ///< the program's own file and line
-  COLLDIAG_FIELDS(group, number, operation, data, peer, source)
+  bool replayed = false;    ///< by a CUDA graph, whose calls are seen only when the GPU reaches them
+  COLLDIAG_FIELDS(group, number, operation, data, peer, source, replayed)
 };
 
 /// A process group or communicator.

@@ -10,6 +10,12 @@
 namespace colldiag::diagnose {
 namespace {
 
+/// Its program has made a collective call that its GPU has not started.
+bool has_enqueued_more(const RankCalls& rank) {
+  const auto entered = rank.last ? rank.entered.find(rank.last->group) : rank.entered.end();
+  return entered != rank.entered.end() && rank.last->number > entered->second;
+}
+
 /// Decides which ranks are at fault.
 class StallJudge : public StallFindings {
  public:
@@ -122,7 +128,9 @@ class StallJudge : public StallFindings {
           idle, [](const RankCalls& rank) { return !rank.activity.empty() && rank.delay != Delay::kernel; });
     // A rank that has enqueued the call may be held up by one that has not.
     if (job_.source == CallSource::traces)
-      idle = preferring(idle, [](const RankCalls& rank) { return rank.delay != Delay::kernel; });
+      idle = preferring(idle, [](const RankCalls& rank) {
+        return rank.delay != Delay::kernel && !has_enqueued_more(rank);
+      });
     idle =
         preferring(idle, [](const RankCalls& rank) { return rank.working && rank.delay != Delay::unknown; });
     idle = preferring(idle, [](const RankCalls& rank) { return !rank.working; });

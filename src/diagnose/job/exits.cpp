@@ -146,8 +146,11 @@ std::optional<Finding> find_failed_exit(const std::vector<HostLook>& looks, bool
 
 void diagnose_looks(const Run& run, Findings& findings) {
   if (run.looks.empty() && !run.watch) return;
-  for (const Finding& earlier : run.watch ? run.watch->findings : std::vector<Finding>{})
-    findings.add(earlier);
+  for (const Finding& earlier : run.watch ? run.watch->findings : std::vector<Finding>{}) {
+    // A connection that dies in the middle of a look is slow in that one.
+    const Finding* stalled = earlier.id == "connection-slow" ? findings.find("connection-stalled") : nullptr;
+    if (stalled == nullptr || stalled->where.ranks != earlier.where.ranks) findings.add(earlier);
+  }
   std::optional<Finding> exit = find_failed_exit(
       run.looks, std::ranges::any_of(logs::matches_of(run.logs, run.events), &logs::Match::is_victims));
   if (!exit || (run.job && run.job->stopped)) return;

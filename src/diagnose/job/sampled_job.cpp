@@ -1,6 +1,7 @@
 #include "colldiag/diagnose/job/sampled_job.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <tuple>
 
@@ -81,6 +82,14 @@ bool uses(const HostLook& look, const JobProcess& process, const GpuLook& gpu) {
                                                : std::ranges::count(process.gpus, gpu.minor) != 0;
 }
 
+/// The driver charges the GPU to one process five times a second, so among many it often misses a busy one.
+bool sees_each_busy_client(const HostLook& look, const GpuLook& gpu) {
+  constexpr double kSamplesPerS = 5;
+  constexpr double kMostMissedShare = 0.05;
+  return std::pow(1 - 1 / static_cast<double>(gpu.clients.size()), kSamplesPerS * look.window_s) <
+         kMostMissedShare;
+}
+
 /// Ranks often have a stray context on the first GPU, so a rank's own GPUs are those that the fewest use.
 void find_gpu_use(SampledRank& rank) {
   const HostLook& look = *rank.look;
@@ -102,7 +111,9 @@ void find_gpu_use(SampledRank& rank) {
     GpuUse use = use_of(*gpu);
     if (users > 1 || has_strangers) {
       rank.shares_gpu = true;
-      if (has_own_figure ? own->busy_percent == 0 : !uses_cpu) use = GpuUse::idle;
+      if (has_own_figure ? own->busy_percent == 0 : !uses_cpu)
+        use = use == GpuUse::idle || !uses_cpu || sees_each_busy_client(look, *gpu) ? GpuUse::idle
+                                                                                    : GpuUse::unknown;
       if (has_strangers && use == GpuUse::works) use = GpuUse::unknown;
     }
     rank.gpu = std::max(rank.gpu, use);

@@ -25,10 +25,13 @@ const Candidate* fault_behind(const Run& run, const Analysis& analysis, const Fi
     if (!candidate.is_fatal() || candidate.is_alternative || entry_of(candidate.id).names_a_culprit) continue;
     if (calls_differ && entry_of(candidate.id).log_order > LogOrder::hardware) continue;
     const Where where = to_finding(run, candidate).where;
-    const bool at_culprit = where.ranks.empty() ? overlap(where.hosts, stall.where.hosts)
-                                                : overlap(where.ranks, stall.where.ranks);
-    // Without a prefix, an error that ended its process before any rank timed out is the culprit's.
     const Match& lead = candidate.matches.front();
+    // Of a line that no rule knows, only who printed it says anything.
+    const bool is_also_victims = lead.rule->is_unnamed() && stall.kind == Kind::cause &&
+                                 !std::ranges::includes(stall.where.ranks, where.ranks);
+    const bool at_culprit = where.ranks.empty() ? overlap(where.hosts, stall.where.hosts)
+                                                : overlap(where.ranks, stall.where.ranks) && !is_also_victims;
+    // Without a prefix, an error that ended its process before any rank timed out is the culprit's.
     const bool came_first = where.ranks.empty() && lead.event->uncaught &&
                             std::ranges::none_of(analysis.effects, [&](const Match& s) {
                               return s.form() == Form::timeout && !lead.precedes(s);

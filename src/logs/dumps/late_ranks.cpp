@@ -187,20 +187,24 @@ void add_late_peers(const FlightRecords& records, const Peers& peers, std::vecto
   }
   for (std::size_t rank = 0; rank < peers.size(); ++rank)
     shares.push_back(losses.emplace_back(loss_of(timings[rank], times[rank == 0 ? 1 : 0], floor_s)).share);
-  const std::size_t found_before = found.size();
-  const auto add = [&](std::size_t rank, const Loss& loss) {
+  const double least_share = std::max(kMinShareLost, 3 * quantile_of(shares, 0.5));
+  std::map<std::size_t, Loss> late_ones;
+  for (std::size_t rank = 0; rank < peers.size(); ++rank) {
+    if (std::ssize(losses[rank].calls) >= kMinLateSteps && losses[rank].share >= least_share)
+      late_ones[rank] = std::move(losses[rank]);
+  }
+  // A rank that is late now displaces those that have been on time ever since it began.
+  if (const auto recent = sample.timed ? newly_late(timings, times) : std::nullopt) {
+    late_ones.insert(*recent);
+    std::erase_if(late_ones,
+                  [&](const auto& own) { return own.second.calls.back() < recent->second.calls.front(); });
+  }
+  for (const auto& [rank, loss] : late_ones) {
     std::vector<double> late;
     for (const std::size_t at : loss.calls) late.push_back(timings[rank][at]);
     found.push_back({peers[rank]->rank, records.describe(*call_of(peers[rank], loss.calls.back())),
                      static_cast<int>(late.size()), quantile_of(late, 0.5), loss.share});
-  };
-  const double least_share = std::max(kMinShareLost, 3 * quantile_of(shares, 0.5));
-  for (std::size_t rank = 0; rank < peers.size(); ++rank) {
-    if (std::ssize(losses[rank].calls) >= kMinLateSteps && losses[rank].share >= least_share)
-      add(rank, losses[rank]);
   }
-  if (found.size() > found_before || !sample.timed) return;
-  if (const auto recent = newly_late(timings, times)) add(recent->first, recent->second);
 }
 
 /// The stages of a pipeline reach a common call at different times by design. Their peers tell them apart.

@@ -96,7 +96,7 @@ std::optional<int> TracedJob::rank_of(const TracedGroup& group, int member) cons
 
 Call describe(const TracedJob& traced, const TracedGroup& group, const TracedKind& kind,
               std::int64_t number) {
-  Call call{.group = group.name, .number = number, .operation = kind.operation};
+  Call call{.group = group.name, .number = number, .operation = kind.operation, .replayed = kind.replayed};
   if (kind.count > 0)
     call.data = fmt::format("{} x {}", kind.count, kind.type.empty() ? "ncclUint8" : kind.type);
   if (!kind.is_transfer()) return call;

@@ -117,10 +117,10 @@ OF_ONE_RANK = {
     "stop": lambda: os.kill(os.getpid(), signal.SIGSTOP),
     "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "cut": socket_faults.cut,
-    "throttle": lambda: socket_faults.throttle(1 << 20),
+    "throttle": lambda: socket_faults.throttle(1 << 18 if shape == "graph" else 1 << 20),
     "kernel": wait_for_a_kernel,
     "queued_kernel": lambda: torch.cuda._sleep(FOR_EVER),
-    "long_kernel": lambda: torch.cuda._sleep(9 * GPU_SECOND),
+    "long_kernel": lambda: torch.cuda._sleep((11 if shape == "graph" else 7) * GPU_SECOND),
     "evaluate": evaluate,
     "score": lambda: print_each_second("eval {}/300 acc 0.9"),
     "retry": lambda: print_each_second("the scorer does not answer, retry {}/300"),
@@ -265,6 +265,12 @@ if shape == "heartbeat":
     each_second(lambda: dist.all_reduce(torch.ones(1), group=group))
 if shape == "thread":
     ThreadPoolExecutor().submit(train).result()
+elif fault == "ordered":
+    try:
+        train()
+    except dist.DistBackendError:
+        # The peers of a killed rank stay, so that there is a job to look at.
+        time.sleep(300)
 else:
     train()
 dump()

@@ -1,0 +1,93 @@
+"""The judge on the plugin's traces of real NCCL jobs, which tests/gpu/test_traces.py records.
+
+The PyTorch jobs have eight ranks that talk over sockets, under PyTorch's NCCL 2.28.9 (bundled) or 2.32.3
+(newest), and had the faults before theirs in that file's order. Other jobs shared their H100.
+"""
+
+import json
+import lzma
+import tarfile
+
+import pytest
+from support.jobs import blamed
+from support.program import ROOT, colldiag
+
+TRACES = ROOT / "tests/data/traces"
+LOOKS = {
+    "fsdp-bundled-none": None,
+    "fsdp-newest-none": None,
+    "graph-bundled-none": None,
+    "graph-newest-none": None,
+    "fsdp-bundled-pause": None,
+    "graph-newest-pause": None,
+    "fsdp-bundled-cut": ("connection-stalled", [4, 5]),
+    "fsdp-newest-cut": ("connection-stalled", [6, 7]),
+    "graph-newest-cut": ("connection-stalled", [4, 5]),
+    "fsdp-bundled-throttle": ("connection-slow", [0, 1]),
+    "fsdp-bundled-long_kernel": ("kernel-stuck", [5]),
+    "fsdp-newest-long_kernel": ("kernel-stuck", [0]),
+    "fsdp-bundled-slow_gpu": ("straggler", [7]),
+    "graph-newest-slow_gpu": ("straggler", [0]),
+    "fsdp-bundled-sleep": ("rank-stalled", [3]),
+    "graph-newest-sleep": ("rank-stalled", [6]),
+    "graph-newest-stop": ("rank-stalled", [4]),
+    "graph-bundled-kill": ("rank-stalled", [4]),
+    "graph-newest-kill": ("rank-stalled", [5]),
+}
+
+
+def load(name):
+    return json.loads(lzma.decompress((TRACES / f"{name}.json.xz").read_bytes()))
+
+
+def judge(run):
+    return colldiag("report", "-", stdin=json.dumps(run).encode())
+
+
+@pytest.mark.parametrize("name", LOOKS)
+def test_each_look_gets_its_finding_from_the_traces_alone_too(name):
+    run = load(name)
+    result = judge(run)
+    assert blamed(result) == LOOKS[name], result
+    run["looks"][0].update(answers=[], gpus=[])
+    for process in run["looks"][0]["processes"]:
+        process["connections"] = []
+    result = judge(run)
+    assert blamed(result) == LOOKS[name], result
+
+
+def test_a_slow_gpu_is_told_from_a_late_cpu():
+    assert "its GPU gets to them late" in judge(load("fsdp-bundled-slow_gpu")).finding("straggler")["summary"]
+
+
+def test_a_process_that_the_drivers_few_samples_missed_is_not_called_idle():
+    assert "GPU is idle" not in judge(load("fsdp-bundled-long_kernel")).out
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("mpi-none", None),
+        ("mpi-mismatch", ("collective-mismatch", [0])),
+        ("fsdp-bundled-kill", ("rank-stalled", [3])),
+    ],
+)
+def test_the_files_name_the_culprit_afterwards(name, expected):
+    result = colldiag("explain", TRACES / f"{name}.tar.xz")
+    assert blamed(result) == expected, result
+
+
+def test_a_rank_that_may_be_behind_a_kernel_is_not_told_to_wait_longer():
+    finding = colldiag("explain", TRACES / "graph-bundled-long_kernel.tar.xz").finding("rank-stalled")
+    assert finding["where"]["ranks"] == [2] and "an earlier kernel" in finding["fixes"][0]["action"]
+
+
+@pytest.mark.parametrize("message", ["preparing to dump debug info", "has a new complaint"])
+def test_what_all_ranks_print_when_run_stops_them_does_not_displace_the_dead_connection(tmp_path, message):
+    with tarfile.open(TRACES / "run-cut.tar.xz") as archive:
+        archive.extractall(tmp_path)
+    [log] = tmp_path.glob("out/evidence/*/*.log")
+    log.write_text(log.read_text().replace("preparing to dump debug info", message))
+    result = colldiag("explain", tmp_path / "out")
+    assert (result.ids(), blamed(result)[1]) == (["connection-stalled"], [5, 6]), result
+    assert result.report["action"]["kind"] == "retry", result
