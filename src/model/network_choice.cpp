@@ -95,6 +95,13 @@ int routable_gid_index(const IbPort& port, const Settings& settings) {
   return words.size() == 8 && parse_int(words[2], 16).value_or(0) != 0 ? gid->index : 0;
 }
 
+/// NCCL ignores a range that has no mask, is malformed, or is of the other family.
+std::string address_range(const Settings& settings, bool ipv4) {
+  const std::string range = value_of(settings, "NCCL_IB_ADDR_RANGE");
+  const std::string address = range.substr(0, range.find('/'));
+  return is_ipv6(address) != ipv4 && in_subnet(address, range) ? range : "";
+}
+
 std::vector<int> gids_like(const IbGid& model, const IbPort& port) {
   const auto kind = [](const IbGid& gid) {
     return std::tuple(gid.type, is_ipv4_gid(gid), gid.gid.starts_with("fe80:"));
@@ -233,7 +240,7 @@ int nccl_gid_index(const IbPort& port, const Settings& settings, int nccl_versio
   const bool wants_ipv4 = value_of(settings, "NCCL_IB_ADDR_FAMILY") != "AF_INET6";
   const std::string version =
       fmt::format("v{}", nccl_number(settings, "NCCL_IB_ROCE_VERSION_NUM").value_or(2));
-  const std::string range = value_of(settings, "NCCL_IB_ADDR_RANGE");
+  const std::string range = address_range(settings, wants_ipv4);
   const IbGid* chosen = nullptr;
   for (const IbGid& gid : port.gids) {
     if (is_ipv4_gid(gid) != wants_ipv4 || gid.gid.starts_with("fe80:") ||

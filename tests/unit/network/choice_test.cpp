@@ -88,6 +88,18 @@ TEST_CASE("NCCL_IB_HCA selects ports") {
   CHECK(nccl_ib_ports(host, {{"NCCL_IB_DISABLE", "1"}}).empty());
 }
 
+TEST_CASE("NCCL_IB_ADDR_RANGE chooses a GID, unless NCCL cannot read it") {
+  const IbPort port{.link_layer = "Ethernet",
+                    .gids = {{3, "0000:0000:0000:0000:0000:ffff:0a00:0001", "RoCE v2"},
+                             {5, "0000:0000:0000:0000:0000:ffff:0b00:0001", "RoCE v2"}}};
+  const auto index_in = [&](const char* range) {
+    return nccl_gid_index(port, {{"NCCL_IB_ADDR_RANGE", range}});
+  };
+  CHECK(index_in("11.0.0.0/8") == 5);
+  CHECK(index_in("12.0.0.0/8") == 0);
+  for (const char* range : {"11.0.0.0", "11.0.0.0/33", "11.0/8", "fd00::/8"}) CHECK(index_in(range) == 3);
+}
+
 TEST_CASE("subnets") {
   CHECK(subnet_of("10.1.255.3", 20) == "10.1.240.0/20");
   CHECK(subnet_of("fd00:1:2::9", 32) == "fd00:1::/32");
