@@ -223,6 +223,7 @@ run::Job SweepJob::make_job() {
       settings[kSocketIfname] = name;
     if (context_.run.options.share_gpu && sharers_of(rank) > 1)
       settings.merge(plan::sharing_settings(context_.run, *find_rank(context_.run, rank)));
+    if (plan_.rank_settings.contains(rank)) settings.merge(Settings(plan_.rank_settings.at(rank)));
     return settings;
   };
   return job;

@@ -26,7 +26,7 @@ enum class Defect {
   frozen,      ///< its supervisors stop answering once they have told their interfaces
   gpu,         ///< hangs every NCCL communicator
   fabric,      ///< hangs NCCL with any other node
-  port,        ///< the same, through mlx5_1 only
+  port,        ///< the same, through its second port only
   nccl_slow,
 };
 
@@ -36,11 +36,12 @@ struct Scenario {
   std::map<int, Defect> defects;
   std::set<plan::network::Pair> dropped_pairs;
   std::set<plan::network::Pair> nccl_bad_pairs;
-  int split_at = 0;        ///< the nodes below this cannot reach the others
-  int nccl_max_nodes = 0;  ///< larger communicators hang, unless this is 0
-  double hiccups = 0;      ///< the share of first probes that are slow or lost for no reason
-  int ib_ports = 0;        ///< on each node
-  bool host_ids = false;   ///< one host, whose nodes are values of NCCL_HOSTID
+  int split_at = 0;             ///< the nodes below this cannot reach the others
+  int nccl_max_nodes = 0;       ///< larger communicators hang, unless this is 0
+  double hiccups = 0;           ///< the share of first probes that are slow or lost for no reason
+  int ib_ports = 0;             ///< on each node
+  bool own_port_names = false;  ///< the names move on by one rail from node to node, and rails do not meet
+  bool host_ids = false;        ///< one host, whose nodes are values of NCCL_HOSTID
   bool gpu = true;
   bool all_pairs = false;
   double min_busbw = 0;
@@ -119,9 +120,27 @@ class Cluster : public run::Runner {
         .interfaces = {{"lo", "127.0.0.1", 8, true, 65536},
                        {"eth0", fmt::format("10.1.{}.{}", node / 200, node % 200 + 1), 16, true, 9000}}};
     for (int i = 0; i < scenario_.ib_ports; ++i) {
-      host.ib_ports.push_back({fmt::format("mlx5_{}", i), 1, "ACTIVE", "LinkUp", 200, "InfiniBand"});
+      host.ib_ports.push_back({adapter_on(node, i), 1, "ACTIVE", "LinkUp", 200, "InfiniBand"});
+      if (scenario_.own_port_names) host.ib_ports.back().bus_id = fmt::format("0000:{:02x}:00.0", i + 1);
     }
     return host;
+  }
+
+  std::string adapter_on(int node, int rail) const {
+    return fmt::format("mlx5_{}", scenario_.own_port_names ? (node + rail) % scenario_.ib_ports : rail);
+  }
+
+  /// The rails to which NCCL_IB_HCA confines the job's ranks.
+  std::set<int> rails_of(const run::Job& job) const {
+    std::set<int> rails;
+    for (const int rank : job.settings.contains("NCCL_IB_HCA") ? job.ranks : std::vector<int>{}) {
+      const std::string list =
+          value_of(job.rank_settings(rank), "NCCL_IB_HCA", job.settings.at("NCCL_IB_HCA"));
+      for (int rail = 0; rail < scenario_.ib_ports; ++rail) {
+        if (list == "=" + adapter_on(node_of(rank), rail) + ":1") rails.insert(rail);
+      }
+    }
+    return rails;
   }
 
   Reach reach(int from, int to) const {
@@ -160,7 +179,9 @@ class Cluster : public run::Runner {
 
   bool nccl_hangs(const run::Job& job) const {
     const std::set<int> nodes = nodes_of(job);
-    const bool uses_bad_port = contains(value_of(job.settings, "NCCL_IB_HCA", "mlx5_1"), "mlx5_1");
+    const std::set<int> rails = rails_of(job);
+    if (rails.size() > 1) return true;
+    const bool uses_bad_port = rails.empty() || rails.contains(1);
     for (const auto& [node, defect] : scenario_.defects) {
       const bool harmless =
           defect == Defect::slow || defect == Defect::nccl_slow || (defect == Defect::port && !uses_bad_port);

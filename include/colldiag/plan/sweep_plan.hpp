@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -24,9 +25,10 @@ struct SweepPlan {
   double stall_timeout_s = 0;
   bool non_dumpable = false;
   CoverageSettings coverage;
-  std::vector<SweepCase> cases;  ///< if empty, cases_of() makes them
-  bool resumed = false;          ///< it runs the cases that a failure kept from their turn
-  std::string skip_reason;       ///< if set, the sweep is reported as skipped and not run
+  std::vector<SweepCase> cases;           ///< if empty, cases_of() makes them
+  bool resumed = false;                   ///< it runs the cases that a failure kept from their turn
+  std::string skip_reason;                ///< if set, the sweep is reported as skipped and not run
+  std::map<int, Settings> rank_settings;  ///< by rank, on top of `settings`
 };
 
 /// The NCCL sweep of `ranks` on one transport, by the run's profile and facts.

@@ -79,6 +79,7 @@ std::vector<GroupTest> GroupSweeper::operator()(const std::vector<plan::network:
     plan.ranks = group.ranks;
     plan.job = {JobKind::nccl_narrow, fmt::format("{}.{}", round, plans.size())};
     if (!group.test.nic.empty()) plan.settings["NCCL_IB_HCA"] = "=" + group.test.nic;
+    for (const auto& [rank, nic] : group.nics) plan.rank_settings[rank]["NCCL_IB_HCA"] = "=" + nic;
   }
   std::vector<SweepResult> results = sweep_together(context_, plans);
   std::vector<GroupTest> tests;

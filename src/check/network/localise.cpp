@@ -11,6 +11,7 @@
 #include "colldiag/diagnose/rules.hpp"
 #include "colldiag/diagnose/topology/machine.hpp"
 #include "colldiag/model/network_choice.hpp"
+#include "colldiag/model/rail_matching.hpp"
 #include "colldiag/plan/network/narrowing.hpp"
 
 namespace colldiag::check {
@@ -86,17 +87,32 @@ std::set<std::string> hosts_known_bad(const Context& context, const JobProblem& 
   return hosts;
 }
 
+/// By host and rail, the name of the active port; "" where the host has none.
+std::map<std::string, std::vector<std::string>> ports_by_rail(const Run& run) {
+  std::vector<std::vector<const IbPort*>> active;
+  for (const HostNetwork& host : run.network.hosts) {
+    std::ranges::copy_if(nccl_ib_ports(host, settings_of(run, host)),
+                         std::back_inserter(active.emplace_back()), &IbPort::active);
+  }
+  const std::vector<std::vector<std::size_t>> rails = match_rails(active);
+  std::map<std::string, std::vector<std::string>> ports;
+  for (std::size_t host = 0; host < active.size(); ++host) {
+    std::vector<std::string>& names = ports[run.network.hosts[host].host];
+    for (std::size_t port = 0; port < active[host].size(); ++port) {
+      names.resize(std::max(names.size(), rails[host][port] + 1));
+      names[rails[host][port]] = port_name(*active[host][port]);
+    }
+  }
+  return ports;
+}
+
 search::NarrowingScope scope_of(const Context& context, const JobProblem& problem,
                                 const Narrowing& narrowing) {
   const std::vector<std::string>& used = problem.trial.transport.observed;
   const bool other_transport =
       std::count(used.begin(), used.end(), "socket") + std::count(used.begin(), used.end(), "net") > 0;
   std::map<std::string, std::vector<std::string>> ports;
-  for (const HostNetwork& host : context.run.network.hosts) {
-    for (const IbPort* port : nccl_ib_ports(host, settings_of(context.run, host))) {
-      if (port->active() && !other_transport) ports[host.host].push_back(port_name(*port));
-    }
-  }
+  if (!other_transport) ports = ports_by_rail(context.run);
   const std::set<std::string> known_bad = hosts_known_bad(context, problem);
   // Only hosts with the same GPUs should be equally fast.
   const auto kind_of = [&](const NcclNode& node) {

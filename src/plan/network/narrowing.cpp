@@ -186,21 +186,27 @@ class Narrower {
     return subjects;
   }
 
-  /// Confines one rank of each node to each port in turn. As many ports as there are ranks run at once.
+  /// Confines one rank of each node to each rail in turn. As many rails as there are ranks run at once.
+  /// A rail's ports may differ in name, and a test has that of the blamed node's.
   void try_nics() {
     if (scope_.nics.empty()) return;
     std::map<std::size_t, std::vector<GroupPlan>> rounds;
     for (const Pair& pair : nic_subjects()) {
+      const bool names_second = without({pair.a, pair.b}, blamed()) == Group{pair.a};
       const std::vector<int>& ours = narrowing_.nodes[pair.a].ranks;
       const std::vector<int>& theirs = narrowing_.nodes[pair.b].ranks;
-      std::vector<std::string> nics = scope_.nics[pair.a];
-      std::erase_if(nics, [&](const std::string& nic) {
-        return std::count(scope_.nics[pair.b].begin(), scope_.nics[pair.b].end(), nic) == 0;
-      });
+      std::vector<std::pair<std::string, std::string>> rails;
+      for (std::size_t i = 0; i < std::min(scope_.nics[pair.a].size(), scope_.nics[pair.b].size()); ++i) {
+        if (!scope_.nics[pair.a][i].empty() && !scope_.nics[pair.b][i].empty())
+          rails.emplace_back(scope_.nics[pair.a][i], scope_.nics[pair.b][i]);
+      }
       const std::size_t slots = std::min(ours.size(), theirs.size());
-      for (std::size_t i = 0; nics.size() > 1 && i < nics.size(); ++i) {
-        rounds[i / slots].push_back({.test = {.nodes = {pair.a, pair.b}, .again = true, .nic = nics[i]},
-                                     .ranks = joined<int>({ours[i % slots]}, {theirs[i % slots]})});
+      for (std::size_t i = 0; rails.size() > 1 && i < rails.size(); ++i) {
+        const auto& [our_nic, their_nic] = rails[i];
+        rounds[i / slots].push_back(
+            {.test = {.nodes = {pair.a, pair.b}, .again = true, .nic = names_second ? their_nic : our_nic},
+             .ranks = joined<int>({ours[i % slots]}, {theirs[i % slots]}),
+             .nics = {{ours[i % slots], our_nic}, {theirs[i % slots], their_nic}}});
       }
     }
     for (const auto& [number, plans] : rounds) run_plans(plans);

@@ -148,6 +148,17 @@ TEST_CASE("a bad port is named") {
   CHECK(blamed_hosts(report) == named({1}));
 }
 
+TEST_CASE("a bad port is named where a rail's ports differ in name") {
+  const int bad = GENERATE(0, 1, 2);
+  const Report report =
+      check({.nodes = 3, .defects = {{bad, Defect::port}}, .ib_ports = 4, .own_port_names = true});
+  INFO(render::terminal_report(report, {}));
+  CHECK(report.findings.at(0).id.name() == "nic-faulty");
+  CHECK(report.findings[0].where.devices == std::vector{fmt::format("mlx5_{}:1", bad + 1)});
+  CHECK(blamed_hosts(report) == named({bad}));
+  CHECK(report.run.network.narrowing.value().rest_passed == true);
+}
+
 TEST_CASE("of two nodes, the one that fails alone is blamed; if neither does, both are suspects") {
   CHECK(blamed_hosts(check({.nodes = 2, .defects = {{1, Defect::gpu}}})) == named({1}));
   const Report report = check({.nodes = 2, .defects = {{1, Defect::port}}, .ib_ports = 2});

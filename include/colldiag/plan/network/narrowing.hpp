@@ -3,6 +3,7 @@
 /// The search for the nodes that break a whole NCCL job, by smaller communicators.
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -12,8 +13,9 @@ namespace colldiag::plan::network {
 
 /// One communicator to try.
 struct GroupPlan {
-  GroupTest test;          ///< without its result
-  std::vector<int> ranks;  ///< ascending
+  GroupTest test;                   ///< without its result
+  std::vector<int> ranks;           ///< ascending
+  std::map<int, std::string> nics;  ///< the port that each rank is confined to, if `test` names one
 };
 
 /// Runs communicators that share no rank, all at once, and gives their results in order; or none, when
@@ -22,7 +24,7 @@ using RunGroups = std::function<std::vector<GroupTest>(const std::vector<GroupPl
 
 struct NarrowingScope {
   std::vector<NodeId> candidates;              ///< the nodes against which nothing is known yet, ascending
-  std::vector<std::vector<std::string>> nics;  ///< by node, its active adapter ports; may be empty
+  std::vector<std::vector<std::string>> nics;  ///< by node and rail, its active port or ""; may be empty
   bool routine = false;  ///< nothing is known to be wrong, so one round that shows nothing ends the search
 };
 
