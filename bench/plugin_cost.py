@@ -12,12 +12,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from shared_gpu import mpirun, mps, use_nccl
+
 MEASURES = ["allreduce of 64 KiB, us", "the same in a graph, us", "a step, us", "peak memory, KiB"]
 
 
 def measure(build: Path, calls: str, environment: dict[str, str]) -> list[float]:
-    launch = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", "4"]
-    command = [*launch, str(build / "bin/nccl_job"), "time", calls]
+    command = [*mpirun(4), "--bind-to", "none", str(build / "bin/nccl_job"), "time", calls]
     output = subprocess.run(
         command, env=environment, check=True, stdout=subprocess.PIPE, text=True, timeout=60
     ).stdout
@@ -26,14 +27,10 @@ def measure(build: Path, calls: str, environment: dict[str, str]) -> list[float]
 
 def main(build: str, nccl: str, inspector: str, rounds: str = "3", calls: str = "45000") -> None:
     plugin = subprocess.check_output([f"{build}/bin/colldiag", "plugin"], text=True).strip()
-    with tempfile.TemporaryDirectory() as folder:
+    use_nccl(Path(nccl))
+    with tempfile.TemporaryDirectory() as folder, mps(Path(folder)):
         common = os.environ | {
-            "CUDA_MPS_PIPE_DIRECTORY": folder,
-            "CUDA_MPS_LOG_DIRECTORY": folder,
-            "LD_LIBRARY_PATH": f"{Path(nccl).parent}:{os.environ.get('LD_LIBRARY_PATH', '')}",
             "NCCL_MULTI_RANK_GPU_ENABLE": "1",
-            "NCCL_MAX_NCHANNELS": "4",
-            "NCCL_SOCKET_IFNAME": "lo",
             "COLLDIAG_TRACE_DIR": f"{folder}/traces",
             "NCCL_INSPECTOR_ENABLE": "1",
             "NCCL_INSPECTOR_DUMP_DIR": f"{folder}/inspector",
@@ -45,14 +42,10 @@ def main(build: str, nccl: str, inspector: str, rounds: str = "3", calls: str = 
             "Inspector": {"NCCL_PROFILER_PLUGIN": inspector},
         }
         results: dict[str, list[list[float]]] = {name: [] for name in variants}
-        subprocess.run(["nvidia-cuda-mps-control", "-d"], env=common, check=True)
-        try:
-            for _ in range(int(rounds)):
-                for name, settings in variants.items():
-                    results[name].append(measure(Path(build), calls, common | settings))
-                    print(name, *results[name][-1], flush=True)
-        finally:
-            subprocess.run(["nvidia-cuda-mps-control"], input=b"quit\n", env=common, check=True)
+        for _ in range(int(rounds)):
+            for name, settings in variants.items():
+                results[name].append(measure(Path(build), calls, common | settings))
+                print(name, *results[name][-1], flush=True)
         size = max(path.stat().st_size for path in Path(folder, "traces").iterdir())
     for at, what in enumerate(MEASURES):
         medians = {name: statistics.median(row[at] for row in rows) for name, rows in results.items()}

@@ -274,6 +274,12 @@ class JobReader {
     if (traces_.empty()) return;
     if (const std::size_t others = keep_latest_job(traces_))
       add_gap(run_, {count_of(others, "trace"), "they are of earlier jobs; give those by name to read them"});
+    const std::size_t outdated = drop_outdated_copies(traces_);
+    if (outdated > 0)
+      add_gap(run_, {count_of(outdated, "trace"),
+                     "the job went on after they were copied; run `colldiag attach` beside it, or copy them "
+                     "once it has stopped",
+                     true});
     std::vector<const ProcessTrace*> traces;
     for (const ProcessTrace& trace : traces_) traces.push_back(&trace);
     JobCalls job = calls_of(traces);
@@ -283,9 +289,11 @@ class JobReader {
     if (job.motion == Motion::unknown &&
         (timed_out || run_.job || (has_logs && run_.logs.ending != Ending::cut_off)))
       job.motion = timed_out ? Motion::stuck : Motion::paused;
+    if (job.motion == Motion::unknown && outdated > 0) job.motion = Motion::paused;
     if (job.motion == Motion::paused)
       std::erase_if(job.links, [](const FaultyLink& link) { return link.stalled; });
-    for (Gap& gap : gaps_in(traces, job, has_logs)) add_gap(run_, std::move(gap));
+    for (Gap& gap : outdated > 0 ? std::vector<Gap>{} : gaps_in(traces, job, has_logs))
+      add_gap(run_, std::move(gap));
     run_.calls.insert(run_.calls.begin(), std::move(job));
   }
 

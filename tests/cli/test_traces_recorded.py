@@ -67,14 +67,18 @@ def test_a_process_that_the_drivers_few_samples_missed_is_not_called_idle():
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("mpi-none", None),
-        ("mpi-mismatch", ("collective-mismatch", [0])),
+        ("mpi-mismatch", ("collective-mismatch", [1])),
         ("fsdp-bundled-kill", ("rank-stalled", [3])),
     ],
 )
 def test_the_files_name_the_culprit_afterwards(name, expected):
     result = colldiag("explain", TRACES / f"{name}.tar.xz")
     assert blamed(result) == expected, result
+
+
+def test_files_that_were_copied_one_by_one_from_a_running_job_blame_nobody():
+    result = colldiag("explain", TRACES / "mpi-none.tar.xz")
+    assert (blamed(result), result.code) == (None, 3) and "after they were copied" in result.out, result
 
 
 def test_a_rank_that_may_be_behind_a_kernel_is_not_told_to_wait_longer():

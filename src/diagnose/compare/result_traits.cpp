@@ -84,7 +84,10 @@ std::vector<Difference> compare_collectives(const Run& a, const Run& b, int& ali
   for (const auto& [name, trial] : timed_trials(a)) {
     const auto other = of_b.find(name);
     const auto points = other == of_b.end() ? std::nullopt : largest_common_points(*trial, *other->second);
-    if (!points) continue;
+    // Profiles differ in how many ranks they force onto a transport.
+    if (!points || (trial->transport.requested != Transport::defaults && a.ranks.size() == b.ranks.size() &&
+                    trial->ranks.size() != other->second->ranks.size()))
+      continue;
     const bool b_is_slower = points->second.busbw_gbs < points->first.busbw_gbs;
     const Point& slow = b_is_slower ? points->second : points->first;
     const Point& fast = b_is_slower ? points->first : points->second;

@@ -66,7 +66,8 @@ Match typical_large(std::vector<Match> matches) {
 const Trial* same_path(const Run& run, const Trial& then) {
   const auto same = std::find_if(run.trials.begin(), run.trials.end(), [&](const Trial& trial) {
     return trial.backend == then.backend && trial.collective == then.collective &&
-           trial.purpose == then.purpose && trial.transport.requested == then.transport.requested;
+           trial.purpose == then.purpose && trial.transport.requested == then.transport.requested &&
+           (trial.transport.requested == Transport::defaults || trial.ranks.size() == then.ranks.size());
   });
   return same == run.trials.end() ? nullptr : &*same;
 }

@@ -45,6 +45,20 @@ Finding judged(const Run& then, Run now) {
   return findings.all()[0];
 }
 
+TEST_CASE("a forced transport is held only to a baseline that had as many ranks on it") {
+  const auto with_forced = [](std::vector<int> ranks, double time_us) {
+    Run run = measured_run({200});
+    Trial forced = measured_run({time_us}).trials[0];
+    forced.transport.requested = Transport::p2p;
+    forced.purpose = Purpose::forced;
+    forced.ranks = std::move(ranks);
+    run.trials.push_back(std::move(forced));
+    return run;
+  };
+  CHECK(judged(with_forced({0, 1, 2, 3}, 200), with_forced({0, 3}, 900)).id.name() == "baseline-held");
+  CHECK(judged(with_forced({0, 3}, 200), with_forced({0, 3}, 900)).id.name() == "baseline-regression");
+}
+
 TEST_CASE("noise never fails a baseline, and a halved bandwidth always does") {
   std::mt19937 random(8);
   const auto noisy = [&](double time_us, bool spikes) {
