@@ -269,31 +269,31 @@ class JobReader {
     run_.logs.sources.push_back(printable(stream.name));
   }
 
-  /// Where the traces do not show for how long ranks waited, the logs may.
+  /// Where the traces do not show for how long ranks waited, the logs may. A job that is ended while it works
+  /// leaves ranks in calls too.
+  Motion motion_at_the_end() const {
+    constexpr double kLongSilenceS = 300;
+    if (std::ranges::count(matches_of(run_.logs, run_.events), Form::timeout, &Match::form) > 0)
+      return Motion::stuck;
+    if (run_.job) return Motion::paused;
+    const auto fell_silent = [](const StreamSpan& log) {
+      return log.last_step && log.ended && seconds_between(*log.last_step, *log.ended) > kLongSilenceS;
+    };
+    const Ending ending = run_.logs.ending;
+    return ending == Ending::unknown || ending == Ending::cut_off ||
+                   (ending == Ending::cancelled && std::ranges::any_of(spans_, fell_silent))
+               ? Motion::unknown
+               : Motion::paused;
+  }
   void add_traces() {
     if (traces_.empty()) return;
     if (const std::size_t others = keep_latest_job(traces_))
       add_gap(run_, {count_of(others, "trace"), "they are of earlier jobs; give those by name to read them"});
-    const std::size_t outdated = drop_outdated_copies(traces_);
-    if (outdated > 0)
-      add_gap(run_, {count_of(outdated, "trace"),
-                     "the job went on after they were copied; run `colldiag attach` beside it, or copy them "
-                     "once it has stopped",
-                     true});
     std::vector<const ProcessTrace*> traces;
     for (const ProcessTrace& trace : traces_) traces.push_back(&trace);
-    JobCalls job = calls_of(traces);
-    const bool has_logs = run_.logs.lines > 0 || run_.job;
-    const bool timed_out = std::ranges::any_of(
-        matches_of(run_.logs, run_.events), [](const Match& match) { return match.form() == Form::timeout; });
-    if (job.motion == Motion::unknown &&
-        (timed_out || run_.job || (has_logs && run_.logs.ending != Ending::cut_off)))
-      job.motion = timed_out ? Motion::stuck : Motion::paused;
-    if (job.motion == Motion::unknown && outdated > 0) job.motion = Motion::paused;
-    if (job.motion == Motion::paused)
-      std::erase_if(job.links, [](const FaultyLink& link) { return link.stalled; });
-    for (Gap& gap : outdated > 0 ? std::vector<Gap>{} : gaps_in(traces, job, has_logs))
-      add_gap(run_, std::move(gap));
+    std::vector<Gap> gaps;
+    JobCalls job = calls_in_files(traces, motion_at_the_end(), run_.logs.lines > 0 || run_.job, gaps);
+    for (Gap& gap : gaps) add_gap(run_, std::move(gap));
     run_.calls.insert(run_.calls.begin(), std::move(job));
   }
 

@@ -69,7 +69,7 @@ bool LinkStates::read_port_field(const Line& line) {
   static const Pattern field(R"(^\s*(?P<key>[a-z_ ]+):\s*(?:\d: |PORT_)?(?P<value>\w+))");
   static const std::map<std::string, std::string> kFields{
       {"state", "state"},  {"physical state", "physical"}, {"phys state", "physical"}, {"base lid", "lid"},
-      {"port_lid", "lid"}, {"link layer", "layer"},        {"link_layer", "layer"}};
+      {"port_lid", "lid"}, {"link layer", "layer"},        {"link_layer", "layer"},    {"rate", "rate"}};
   if (const std::string number(port.first_group(line.text)); !number.empty()) {
     const std::string heading = devices_.back().heading;
     begin(Fact::port_state, {heading, line.number}, {{"port", adapter_ + ":" + number}});

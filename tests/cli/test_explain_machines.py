@@ -21,6 +21,8 @@ def channels(via, gpu=0, hosts=("n1", "n2")):
 DISABLED = info("n1", "NET/IB : GPU Direct RDMA Disabled for HCA 0 'mlx5_0'", gpu=5)
 UNOPENED = "n1:41:52 [0] transport/net_ib.cc:9 NCCL WARN NET/IB : Unable to open device mlx5_0\n"
 SOCKETS = info("n1", "Using network Socket")
+P5 = info("n1", "NET/OFI Running on p5.48xlarge platform, Setting NCCL_TOPO_FILE")
+OVER_TCP = info("n1", "NET/OFI Selected Provider is tcp (found 2 nics)")
 WITHIN_A_HOST = info("n1", "Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM")
 
 
@@ -40,6 +42,11 @@ WITHIN_A_HOST = info("n1", "Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM")
         (channels("NET/IB/0", gpu=7) + "GPU: NVIDIA GeForce RTX 4090\n", []),
         (UNOPENED + SOCKETS + channels("NET/Socket/0"), [("ib-unused", ["n1"])]),
         (UNOPENED + SOCKETS + WITHIN_A_HOST, []),
+        (P5 + SOCKETS + channels("NET/Socket/0"), [("ib-unused", ["n1"])]),
+        (P5 + OVER_TCP + channels("NET/Libfabric/0"), [("ib-unused", ["n1"])]),
+        (P5 + OVER_TCP.replace("tcp", "efa") + channels("NET/Libfabric/0/GDRDMA"), []),
+        (P5 + SOCKETS + WITHIN_A_HOST, []),
+        (OVER_TCP + channels("NET/Libfabric/0"), []),  # the instance may have no EFA
         (UNOPENED + info("n1", "Using network IB") + channels("NET/IB/0/GDRDMA"), []),
         (
             info("n1", "NET/Socket : Using [0]ib0:10.1.0.7<0>") + channels("NET/Socket/0"),
@@ -111,6 +118,24 @@ def test_a_table_without_ranks_is_judged_by_the_number_that_its_rows_show(
 def test_a_table_of_one_host_is_held_to_the_path_that_the_log_shows(machine, ranks, log, healthy, slow):
     for busbw, failures in [(healthy, []), (slow, ["bandwidth-low"])]:
         assert explain(log + table(ranks, busbw), "--expect", machine).ids("fail") == failures
+
+
+def test_a_table_of_small_sizes_does_not_meet_a_demand():
+    assert explain(table(8, 19, size=2**23), "--expect", "8xh100").code == 3
+
+
+@pytest.mark.parametrize(
+    ("state", "physical", "rate", "found"),
+    [
+        ("Active", "LinkUp", 10, ["ib-link-degraded"]),
+        ("Active", "LinkUp", 100, []),
+        ("Down", "LinkErrorRecovery", 10, ["ib-port-down"]),
+        ("Down", "Polling", 10, []),
+    ],
+)
+def test_a_port_with_a_bad_cable_is_told_from_a_slower_or_an_unused_one(state, physical, rate, found):
+    port = ibstat("mlx5_1", state, 65535) + f"\t\tPhysical state: {physical}\n\t\tRate: {rate}\n"
+    assert explain(ACTIVE + "\t\tRate: 400\n" + port).ids() == found
 
 
 def test_slow_middle_sizes_are_a_note():

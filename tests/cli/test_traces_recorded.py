@@ -76,9 +76,40 @@ def test_the_files_name_the_culprit_afterwards(name, expected):
     assert blamed(result) == expected, result
 
 
-def test_files_that_were_copied_one_by_one_from_a_running_job_blame_nobody():
-    result = colldiag("explain", TRACES / "mpi-none.tar.xz")
-    assert (blamed(result), result.code) == (None, 3) and "after they were copied" in result.out, result
+@pytest.mark.parametrize("name", ["mpi-none", "fsdp-newest-none"])
+def test_files_that_were_copied_one_by_one_from_a_running_job_blame_nobody(name):
+    result = colldiag("explain", TRACES / f"{name}.tar.xz")
+    assert (blamed(result), result.code) == (None, 3) and "traces were copied" in result.out, result
+
+
+STEPS = "".join(f"2027-01-01 00:51:{10 + step} step {step} loss 0.7\n" for step in range(30))
+CANCELLED = "slurmstepd: error: *** JOB 88 ON vm CANCELLED AT 2027-01-01T{} DUE TO TIME LIMIT ***\n"
+TIMED_OUT = (
+    "[rank0]:[E101 01:01:41.8 ProcessGroupNCCL.cpp:632] [Rank 0] Watchdog caught collective operation "
+    "timeout: WorkNCCL(SeqNum=51, OpType=ALLREDUCE, Timeout(ms)=600000) ran for 600012 milliseconds before "
+    "timing out.\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("end", "expected"),
+    [
+        ("", ["rank-stalled"]),
+        (CANCELLED.format("00:51:40"), ["job-cancelled"]),
+        (CANCELLED.format("02:51:00"), ["job-cancelled", "rank-stalled"]),
+        (TIMED_OUT, ["rank-stalled"]),
+    ],
+)
+def test_a_wait_counts_unless_the_log_shows_that_the_job_was_ended_at_work(end, expected):
+    archive = TRACES / "graph-bundled-long_kernel.tar.xz"
+    result = colldiag("explain", archive, "-", stdin=(STEPS + end).encode())
+    assert result.ids() == expected and result.code != 0, result
+
+
+def test_ranks_whose_graphs_end_was_reported_too_early_are_still_in_their_call():
+    """A copy of the files does not show that rank 4 is stopped."""
+    result = colldiag("explain", TRACES / "graph-bundled-stop.tar.xz", "-", stdin=TIMED_OUT.encode())
+    assert result.ids() == ["hang"] and "below the program" in result.out, result
 
 
 def test_a_rank_that_may_be_behind_a_kernel_is_not_told_to_wait_longer():

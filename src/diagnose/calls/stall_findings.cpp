@@ -85,11 +85,11 @@ Finding StallFindings::stalled(const RankList& ranks, bool sure) const {
                                     name_ranks(job_, {ranks[0]}), stack_command(first));
     if (!first.is_python)
       finding.fixes = {{.action = "make every rank reach each collective, or abort the job with MPI_Abort"}};
-    if (first.last && first.last->replayed && first.activity.empty())
-      finding.fixes = {
-          {.action =
-               "find out whether its program or an earlier kernel holds it up: a CUDA graph's call is seen "
-               "only when the GPU reaches it, and `colldiag attach` beside the job tells them apart"}};
+    // A CUDA graph's call is seen only when the GPU reaches it.
+    if (job_.source == CallSource::traces && first.activity.empty() && first.last &&
+        (first.last->replayed || has_enqueued_more(first)))
+      finding.fixes = {{.action = "find out whether its program or an earlier kernel holds it up: `colldiag "
+                                  "attach` beside the job tells them apart"}};
   }
   if (first.presence == Presence::unresponsive || first.presence == Presence::gone ||
       (!first.unfinished.empty() && first.presence != Presence::stopped))

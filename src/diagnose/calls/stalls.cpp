@@ -10,12 +10,6 @@
 namespace colldiag::diagnose {
 namespace {
 
-/// Its program has made a collective call that its GPU has not started.
-bool has_enqueued_more(const RankCalls& rank) {
-  const auto entered = rank.last ? rank.entered.find(rank.last->group) : rank.entered.end();
-  return entered != rank.entered.end() && rank.last->number > entered->second;
-}
-
 /// Decides which ranks are at fault.
 class StallJudge : public StallFindings {
  public:
@@ -73,7 +67,7 @@ class StallJudge : public StallFindings {
   /// One rank waits, and the rest of the job has gone exactly as far as the rank that it waits for.
   std::optional<Finding> extra_call(const RankList& idle) const {
     const auto may_yet_call = [&](const RankCalls& rank) {
-      return rank.working ||
+      return rank.working || (job_.source == CallSource::traces && has_enqueued_more(rank)) ||
              (rank.delay == Delay::kernel && rank.unfinished.empty() && job_.source == CallSource::traces);
     };
     if (waiting_.size() != 1 || job_.ranks.size() < 3 || std::ranges::any_of(job_.ranks, may_yet_call) ||

@@ -45,18 +45,18 @@ void add_slowdowns(const Run& run, Findings& findings) {
     }
     std::ranges::sort(ranks);
     ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
-    Finding finding{
-        .id = "straggler",
-        .kind = ranks.size() == 1 ? Kind::cause : Kind::suspect,
-        .severity = Severity::warn,
-        .summary = fmt::format(
-            "{} {} about {:.2f} s late, step after step; the others wait for {:.0f}% of the time",
-            name_ranks(job, ranks), ranks.size() == 1 ? "is" : "are", rows[0].late_s, 100 * rows[0].share),
-        .where = where_in_job(run, job, ranks),
-        .evidence = std::move(evidence),
-        .next_step =
-            "profile it with `py-spy record`; if its code and data are like the others', run "
-            "`colldiag` on its host to find a throttled GPU or a wrong CPU binding"};
+    Finding finding{.id = "straggler",
+                    .kind = ranks.size() == 1 ? Kind::cause : Kind::suspect,
+                    .severity = Severity::warn,
+                    .summary = fmt::format(
+                        "{} {} about {:.2f} s late, step after step; the others wait for {:.0f}% of the time",
+                        name_ranks(job, ranks), ranks.size() == 1 ? "is" : "are, at worst,", rows[0].late_s,
+                        100 * rows[0].share),
+                    .where = where_in_job(run, job, ranks),
+                    .evidence = std::move(evidence),
+                    .next_step =
+                        "profile it with `py-spy record`; if its code and data are like the others', run "
+                        "`colldiag` on its host to find a throttled GPU or a wrong CPU binding"};
     // One sample of a rank that only computes, or is just then in a collective, says nothing of why it is
     // late.
     const RankCalls* slowest = job.find(rows[0].rank);

@@ -98,6 +98,12 @@ std::vector<Wait> waits_of(const JobCalls& job) {
   return list.take();
 }
 
+bool has_enqueued_more(const RankCalls& rank) {
+  if (!rank.last) return false;
+  const auto entered = rank.entered.find(rank.last->group);
+  return entered != rank.entered.end() && rank.last->number > entered->second;
+}
+
 std::vector<int> ranks_in_cycles(const std::vector<Wait>& waits) {
   std::map<int, std::size_t> waits_on;
   std::map<int, std::vector<std::size_t>> waits_in;

@@ -71,7 +71,8 @@ std::optional<Finding> find_inactive_ports(const Run& run) {
     const std::int64_t lid = parse_int(port.value("lid")).value_or(0);
     const bool infiniband = to_lower(port.value("layer")) != "ethernet";
     const bool was_in_use =
-        infiniband && ((lid > 0 && lid != kNoLid) || to_lower(port.value("state")) != "down");
+        infiniband && ((lid > 0 && lid != kNoLid) || to_lower(port.value("state")) != "down" ||
+                       port.value("physical") == "LinkErrorRecovery");
     if (is_active(port) || !(was_in_use || none_active)) continue;
     finding.where.devices.push_back(port.value("port"));
     const std::string physical = port.value("physical");
@@ -81,6 +82,31 @@ std::optional<Finding> find_inactive_ports(const Run& run) {
   }
   if (finding.evidence.empty()) return std::nullopt;
   finding.summary = "an InfiniBand or RoCE port is not active: " + format_list(finding.where.devices);
+  return finding;
+}
+
+/// A link that cannot train at its own speed falls back to SDR. Storage ports are slower by design, but not
+/// so.
+std::optional<Finding> find_ports_at_sdr(const Run& run) {
+  constexpr std::int64_t kSdrGbps = 10;
+  constexpr std::int64_t kEdrGbps = 100;
+  const Matches active = those(clues_of(run.logs, Fact::port_state), [](const Match& port) {
+    return to_lower(port.value("state")) == "active" && port.value("layer") == "InfiniBand" &&
+           !port.value("rate").empty();
+  });
+  const auto rate_of = [](const Match& port) { return parse_int(port.value("rate")).value_or(0); };
+  const auto fastest = std::ranges::max_element(active, {}, rate_of);
+  Finding finding{.id = "ib-link-degraded", .severity = Severity::warn};
+  for (const Match& port : active) {
+    if (rate_of(port) > kSdrGbps || rate_of(*fastest) < kEdrGbps) continue;
+    finding.where.devices.push_back(port.value("port"));
+    finding.evidence.push_back(fmt::format("{}: {} runs at {} Gb/s, and {} at {}", quote(port),
+                                           port.value("port"), rate_of(port), fastest->value("port"),
+                                           rate_of(*fastest)));
+  }
+  if (finding.evidence.empty()) return std::nullopt;
+  finding.summary =
+      "an InfiniBand port has fallen back to its lowest rate: " + format_list(finding.where.devices);
   return finding;
 }
 
@@ -108,7 +134,7 @@ std::vector<Finding> find_pcie_faults(const Run& run) {
 
 std::vector<Finding> find_pasted_faults(const Run& run) {
   std::vector<Finding> found = find_pcie_faults(run);
-  for (const auto find : {find_inactive_nvlinks, find_inactive_ports}) {
+  for (const auto find : {find_inactive_nvlinks, find_inactive_ports, find_ports_at_sdr}) {
     if (std::optional<Finding> finding = find(run)) found.push_back(std::move(*finding));
   }
   return found;

@@ -1,6 +1,7 @@
 // A job that runs may still say that it took a slow way, or not the way that was meant.
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "colldiag/base/text.hpp"
@@ -66,14 +67,19 @@ std::optional<Finding> find_unused_rdma(const Run& run) {
   const bool fell_back = networks.empty() ? std::ranges::count(transports, "socket") > 0 &&
                                                 std::ranges::count(transports, "ib") == 0
                                           : std::ranges::all_of(networks, on_sockets);
-  if (!fell_back || !may_send_between_hosts(run, "socket")) return std::nullopt;
-  Matches lines = clues_of(run.logs, Fact::unusable_rdma);
+  const auto names_provider = [](const Match& clue) { return !clue.value("provider").empty(); };
+  const Matches over_tcp = those(clues_of(run.logs, Fact::unusable_rdma), names_provider);
+  if (!(fell_back && may_send_between_hosts(run, "socket")) &&
+      (over_tcp.empty() || !may_send_between_hosts(run, "net")))
+    return std::nullopt;
+  Matches lines = those(clues_of(run.logs, Fact::unusable_rdma), std::not_fn(names_provider));
   if (lines.empty())
     lines = those(clues_of(run.logs, Fact::interface),
                   [](const Match& clue) { return ipoib.found_in(clue.value("name")); });
   if (lines.empty()) return std::nullopt;
   Finding finding = slow_path("ib-unused", "NCCL uses sockets, although the host has an RDMA adapter", lines);
-  if (!networks.empty()) finding.evidence.push_back(quote(networks[0]));
+  if (const Matches& chosen = over_tcp.empty() ? networks : over_tcp; !chosen.empty())
+    finding.evidence.push_back(quote(chosen[0]));
   finding.next_step = "`ibv_devinfo` where the job runs must list an active port";
   for (const auto& [name, value] : Settings{{"NCCL_IB_DISABLE", "1"}, {"NCCL_NET", "socket"}}) {
     if (to_lower(value_of(run.logs.settings, name)) == value)

@@ -1,5 +1,7 @@
 /// The bandwidth that each trial should reach.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -125,10 +127,14 @@ void note_unchecked_demands(Run& run, const std::vector<Machine>& machines) {
     add_gap(run, {"--min-busbw", "no NCCL collective was timed between two or more GPUs", true});
   const std::optional<Topology>& expected = run.topology_evidence.expected;
   if (!expected) return;
-  if (machines.empty() &&
-      std::ranges::none_of(run.trials, [](const Trial& trial) { return trial.expected.has_value(); })) {
+  const auto is_judged = [](const Trial& trial) {
+    return trial.expected && largest_point(trial)->bytes >= topology::kSmallestJudgedBytes;
+  };
+  if (machines.empty() && std::ranges::none_of(run.trials, is_judged)) {
     add_gap(run, {"--expect",
-                  "there is neither a topology nor a bandwidth to compare with " + expected->source, true});
+                  fmt::format("there is neither a topology nor a bandwidth at {} or more to compare with {}",
+                              format_size(topology::kSmallestJudgedBytes), expected->source),
+                  true});
   }
   if (expected->nvlinks.empty()) return;
   for (const Machine& machine : machines) {

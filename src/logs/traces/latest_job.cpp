@@ -4,7 +4,6 @@
 #include <map>
 #include <numeric>
 #include <set>
-#include <utility>
 
 #include "colldiag/logs/traces/trace_reader.hpp"
 
@@ -48,29 +47,6 @@ std::vector<TraceGroup> joined_traces(const std::vector<ProcessTrace>& traces) {
 }
 
 }  // namespace
-
-std::size_t drop_outdated_copies(std::vector<ProcessTrace>& traces) {
-  // No rank finishes one of these alone, except the one that an abort ends.
-  const auto needs_all_ranks = [](const TracedKind& kind) {
-    return kind.operation.starts_with("All") || kind.operation == "ReduceScatter";
-  };
-  std::map<std::string, std::int64_t> made_by_all;
-  for (const ProcessTrace& trace : traces) {
-    for (const TracedCommunicator& own : trace.communicators) {
-      std::int64_t& made = made_by_all[own.hash];
-      std::int64_t previous = 0;
-      for (const TracedCall& call : own.calls) {
-        if (call.lasted_us >= 0 && needs_all_ranks(own.kind_of(call)))
-          made = std::max(made, std::exchange(previous, call.number));
-      }
-    }
-  }
-  return std::erase_if(traces, [&](const ProcessTrace& trace) {
-    return !trace.read_s && std::ranges::any_of(trace.communicators, [&](const TracedCommunicator& own) {
-      return !own.closed_s && own.collectives < made_by_all[own.hash];
-    });
-  });
-}
 
 std::size_t keep_latest_job(std::vector<ProcessTrace>& traces) {
   std::erase_if(traces, [](const ProcessTrace& trace) { return trace.communicators.empty(); });

@@ -142,7 +142,9 @@ std::vector<Gap> gaps_in(const std::vector<const ProcessTrace*>& traces, const J
   };
   if (job.motion == Motion::unknown) {
     gaps.push_back({"for how long ranks waited",
-                    "the traces do not show when they were ended; give explain the job's logs too", true});
+                    has_more ? "neither the traces nor the logs show it"
+                             : "the traces do not show when they were ended; give explain the job's logs too",
+                    true});
   } else if (std::ranges::none_of(job.ranks, [](const RankCalls& rank) { return rank.last.has_value(); })) {
     gaps.push_back({"the job's calls", "the traces hold none", !has_more});
   } else if (job.motion == Motion::paused && !has_more && any(is_left_open)) {

@@ -18,6 +18,13 @@ struct GpuPosition {
   bool is_exact = true;
 };
 
+/// A step of its collectives has not reached that stage.
+bool has_step_before(const TracedCommunicator& own, std::size_t stage) {
+  return std::ranges::any_of(own.connections, [&](const TracedConnection& end) {
+    return end.rank == own.rank && !end.transfers && end.steps[0] > end.steps[stage];
+  });
+}
+
 GpuPosition gpu_position_in(const TracedCommunicator& own) {
   GpuPosition position{.entered = own.collectives};
   const auto after_started = std::find_if(own.calls.rbegin(), own.calls.rend(), [](const TracedCall& call) {
@@ -31,6 +38,11 @@ GpuPosition gpu_position_in(const TracedCommunicator& own) {
     std::erase_if(position.running,
                   [&](const TracedCall* call) { return !own.kind_of(*call).is_transfer(); });
   const bool has_more = after_started != own.calls.end();
+  // NCCL may report the end of a graph's kernel too early. It runs while a step lacks its data.
+  static_assert(int{trace::kSendReady} == int{trace::kRecvArrived});
+  if (!has_more && position.running.empty() && !own.calls.empty() && own.kind_of(own.calls.back()).replayed &&
+      has_step_before(own, trace::kRecvArrived))
+    position.running = {&own.calls.back()};
   position.is_exact =
       !has_more || !position.running.empty() || after_started->queued_us == TracedCall::kNotYet;
   if (!position.is_exact || !has_more) return position;
@@ -100,10 +112,7 @@ class GroupPositions {
 
   std::vector<Call> calls_by_counts(const TracedCommunicator& own) const {
     std::vector<Call> calls;
-    const bool has_open_steps = std::ranges::any_of(own.connections, [&](const TracedConnection& end) {
-      return end.rank == own.rank && !end.transfers && end.steps[0] > end.steps[trace::kStages - 1];
-    });
-    if (own.collectives > slowest_ || has_open_steps) {
+    if (own.collectives > slowest_ || has_step_before(own, trace::kStages - 1)) {
       const std::int64_t number = std::min(own.collectives, slowest_ + 1);
       const auto call = std::ranges::find_if(own.calls, [&](const TracedCall& any) {
         return any.number == number && !own.kind_of(any).is_transfer();

@@ -21,6 +21,9 @@ std::vector<Wait> waits_of(const JobCalls& job);
 /// The ranks that are left once those that nobody waits for are taken away, again and again.
 std::vector<int> ranks_in_cycles(const std::vector<Wait>& waits);
 
+/// Its program has made a collective call that its GPU has not started.
+bool has_enqueued_more(const RankCalls& rank);
+
 /// "ranks 0-3", or "process 12 on node1" where no rank is known.
 std::string name_ranks(const JobCalls& job, const std::vector<int>& ranks);
 

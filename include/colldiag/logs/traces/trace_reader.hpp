@@ -30,7 +30,4 @@ ProcessTrace read_own_trace(int descriptor);
 /// Removes the traces of earlier jobs and attempts from `traces`, and returns how many those were.
 std::size_t keep_latest_job(std::vector<ProcessTrace>& traces);
 
-/// Drops the files that were copied before calls which their peers have finished. Gives how many.
-std::size_t drop_outdated_copies(std::vector<ProcessTrace>& traces);
-
 }  // namespace colldiag::logs
