@@ -67,7 +67,7 @@ class StallJudge : public StallFindings {
   /// One rank waits, and the rest of the job has gone exactly as far as the rank that it waits for.
   std::optional<Finding> extra_call(const RankList& idle) const {
     const auto may_yet_call = [&](const RankCalls& rank) {
-      return rank.working ||
+      return rank.working || (job_.source == CallSource::traces && has_enqueued_more(rank)) ||
              (rank.delay == Delay::kernel && rank.unfinished.empty() && job_.source == CallSource::traces);
     };
     if (waiting_.size() != 1 || job_.ranks.size() < 3 || std::ranges::any_of(job_.ranks, may_yet_call) ||
@@ -122,7 +122,9 @@ class StallJudge : public StallFindings {
           idle, [](const RankCalls& rank) { return !rank.activity.empty() && rank.delay != Delay::kernel; });
     // A rank that has enqueued the call may be held up by one that has not.
     if (job_.source == CallSource::traces)
-      idle = preferring(idle, [](const RankCalls& rank) { return rank.delay != Delay::kernel; });
+      idle = preferring(idle, [](const RankCalls& rank) {
+        return rank.delay != Delay::kernel && !has_enqueued_more(rank);
+      });
     idle =
         preferring(idle, [](const RankCalls& rank) { return rank.working && rank.delay != Delay::unknown; });
     idle = preferring(idle, [](const RankCalls& rank) { return !rank.working; });
