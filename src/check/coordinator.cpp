@@ -57,6 +57,13 @@ void note_sweep_gaps(Context& context) {
   if (!context.profile().gpu) add_gap(run, {"GPUs and NCCL", "this profile uses no GPU"});
   if (uses_gpus(run) && !checks_health(run))
     add_gap(run, {"each GPU's own health", "the config turns that off"});
+  const auto forced_some_ranks = [&](const Trial& trial) {
+    return trial.job.is(JobKind::nccl_forced) && trial.status != Status::skipped &&
+           trial.ranks.size() < run.ranks.size();
+  };
+  if (std::ranges::any_of(run.trials, forced_some_ranks))
+    add_gap(run, {"forced transports on all ranks",
+                  "they ran on the first and the last rank of each host; use --profile full"});
   if (!several_ranks)
     add_gap(run, {"communication between ranks",
                   "there is only one; start one for each GPU, or several with --share-gpu"});

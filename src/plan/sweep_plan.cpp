@@ -69,6 +69,17 @@ std::string why_not_forced(const Run& run, Transport transport, const std::vecto
   return "";
 }
 
+/// A transport that is broken for a host shows between any two of its ranks, and these are usually the
+/// farthest apart. The default sweep and the peer copies test every GPU.
+std::vector<int> first_and_last_of_each_host(const Run& run, const std::vector<int>& ranks) {
+  std::map<std::string, std::pair<int, int>> by_host;
+  for (const int rank : ranks)
+    by_host.try_emplace(nccl_host_of(*find_rank(run, rank)), rank, rank).first->second.second = rank;
+  std::set<int> chosen;
+  for (const auto& [host, ends] : by_host) chosen.insert({ends.first, ends.second});
+  return {chosen.begin(), chosen.end()};
+}
+
 /// Takes out the values that the ranks lack, unless that leaves none; then it gives the reason.
 template <class Value>
 std::string drop_lacking(const Run& run, std::vector<Value>& values) {
@@ -276,7 +287,8 @@ std::vector<SweepPlan> plan_check(const Run& run, const std::vector<int>& ranks)
   if (profile.gpu) plans.push_back(plan_default(run, ranks));
   plans.push_back(mpi);  // both default sweeps come first, as they decide the verdict
   if (profile.gpu) {
-    for (const Transport transport : profile.transports) plans.push_back(plan_nccl(run, transport, ranks));
+    const std::vector<int> forced = profile.force_all_ranks ? ranks : first_and_last_of_each_host(run, ranks);
+    for (const Transport transport : profile.transports) plans.push_back(plan_nccl(run, transport, forced));
   }
   if (profile.gpu && has_second_nccl(run)) {
     SweepPlan& other = plans.emplace_back(plan_nccl(run, Transport::defaults, ranks));

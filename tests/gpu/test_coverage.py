@@ -190,3 +190,10 @@ def test_a_fault_in_one_algorithm_is_named_with_the_setting_that_avoids_it(tmp_p
 def test_a_setting_that_the_job_would_pass_with_breaks_no_trial(tmp_path, setting):
     result = shared_gpu(*config(tmp_path, transports=["shm", "socket"]), env=setting)
     assert result.report["verdict"] == "pass", result
+
+
+def test_a_root_address_in_nccls_own_file_stays_out_of_the_forced_jobs(tmp_path):
+    (tmp_path / "nccl.conf").write_text("NCCL_COMM_ID=127.0.0.1:29612\n")
+    flags = config(tmp_path, transports=["shm", "socket"])
+    result = shared_gpu(*flags, env={"NCCL_CONF_FILE": str(tmp_path / "nccl.conf")})
+    assert result.report["verdict"] == "pass", result

@@ -148,7 +148,9 @@ def test_a_plain_mpi_program_over_p2p(tmp_path, fault, finding):
 @needs_new_nccl
 def test_the_check_names_the_dead_connection_of_its_own_workers(tmp_path):
     sweep = {"collectives": ["allreduce"], "min_size": "4K", "max_size": "16M", "iterations": 1}
-    flags = config(tmp_path, transports=["socket"], nccl=sweep, stall_timeout=4, prove_fixes=False)
+    flags = config(
+        tmp_path, transports=["socket"], force_all_ranks=True, nccl=sweep, stall_timeout=4, prove_fixes=False
+    )
     result = shared_gpu(
         *flags, ranks=3, **faulty_nccl("cut", 1, FAULT_BYTES="1000000", FAULT_IF="NCCL_SHM_DISABLE")
     )

@@ -94,6 +94,7 @@ struct Profile {
   Duration stall_timeout{10};  ///< without progress in a collective
   std::vector<Transport> transports{Transport::p2p, Transport::shm, Transport::socket};  ///< forced in turn
   Size forced_max_size{64 * kMiB};  ///< the largest message on a forced transport or a shared GPU
+  bool force_all_ranks = true;      ///< or only the first and the last of each host
   SweepSettings nccl;
   SweepSettings mpi;
   bool also_non_dumpable = false;  ///< repeat the MPI sweep as a protected application, as a note
@@ -103,8 +104,9 @@ struct Profile {
   NetworkSettings network;
   HealthSettings health;
   CoverageSettings coverage;
-  COLLDIAG_FIELDS(name, gpu, timeout, start_timeout, stall_timeout, transports, forced_max_size, nccl, mpi,
-                  also_non_dumpable, both_nccls, prove_fixes, topology, network, health, coverage)
+  COLLDIAG_FIELDS(name, gpu, timeout, start_timeout, stall_timeout, transports, forced_max_size,
+                  force_all_ranks, nccl, mpi, also_non_dumpable, both_nccls, prove_fixes, topology, network,
+                  health, coverage)
 };
 
 }  // namespace colldiag

@@ -66,10 +66,17 @@ void fit_settings(const SweepSpec& spec) {
   setenv("NCCL_COMM_BLOCKING", "1", 1);  // these calls do not poll for completion
   setenv("NCCL_RAS_ENABLE", "0", 1);     // RAS shares its port with any job that is running here
   if (spec.forced && spec.method.graph_launches == 0) use_one_work_queue();
-  // These name the whole job's root, and its rings on its own transports.
-  if (!spec.whole_job) {
-    for (const char* name : {"NCCL_COMM_ID", "NCCL_GRAPH_FILE"}) unsetenv(name);
-  }
+  // The jobs start together and then take turns, so connecting at the first call would cost time in each
+  // turn.
+  if (spec.forced) setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+}
+
+/// These name the whole job's root, and its rings on its own transports.
+void unset_settings_of_whole_job(const NcclApi& api) {
+  // An empty group makes NCCL copy its files into the environment, which it does only once.
+  api.check(api.group_start(), "ncclGroupStart");
+  api.check(api.group_end(), "ncclGroupEnd");
+  for (const char* name : {"NCCL_COMM_ID", "NCCL_GRAPH_FILE"}) unsetenv(name);
 }
 
 /// A topology in which this rank's GPU has a bus id of its own. Without it, NCCL uses P2P between ranks on
@@ -121,6 +128,7 @@ void nccl_sweep_worker(Channel& channel) {
   channel.enter({.phase = Phase::nccl_init, .operation = "ncclGetUniqueId"});
   std::optional<OwnTrace> trace;
   if (spec.traced) trace.emplace();
+  if (!spec.whole_job) unset_settings_of_whole_job(api);
   communicator.connect();
   communicator.connect_groups([&](int rank) {
     if (topology) topology->replace(shared_gpu_topology(channel.assignment(), rank));

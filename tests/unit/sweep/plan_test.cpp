@@ -20,6 +20,17 @@ TEST_CASE("a check sweeps the user's settings untouched, before it forces any") 
   CHECK(plan::sizes_of(plans[4]).back() == 16 * kMiB);
 }
 
+TEST_CASE("the quick check forces the first and the last rank of each host, and sweeps all by default") {
+  Run run = test::one_host(6);
+  run.ranks[4].host = "second";
+  run.ranks[1].host = run.ranks[2].host = "second";
+  const std::vector<int> all = all_ranks(run);
+  CHECK(plan::plan_check(run, all).front().ranks == all);
+  CHECK(plan::plan_check(run, all).back().ranks == std::vector{0, 1, 4, 5});
+  run.profile->force_all_ranks = true;
+  CHECK(plan::plan_check(run, all).back().ranks == all);
+}
+
 TEST_CASE("a transport that cannot be had is skipped with the reason") {
   Run run = test::one_host(2);
   const auto reason = [&](Transport transport) {
