@@ -214,7 +214,9 @@ run::Job SweepJob::make_job() {
       .forced = plan_.transport != Transport::defaults,
       .traced = nccl && run.command != Command::sweep && plan_.retry_of.empty() &&
                 (plan_.transport == Transport::defaults ? run.hosts.size() > 1
-                                                        : plan_.transport == Transport::socket)};
+                                                        : plan_.transport == Transport::socket),
+      // The user's job never tears a forced transport down.
+      .destroys = plan_.transport == Transport::defaults && run.profile->coverage.teardown};
   const auto sharers =
       std::make_shared<std::map<int, std::vector<int>>>(ranks_by_shared_gpu(run, plan_.ranks));
   const auto sharers_of = [=, this](int rank) {

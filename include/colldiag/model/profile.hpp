@@ -81,8 +81,9 @@ struct CoverageSettings {
   bool huge_counts = false;
   std::vector<CallMode> modes;  ///< of further allreduces
   bool algorithms = false;      ///< force each algorithm and protocol that NCCL offers, in jobs of their own
+  bool teardown = true;         ///< destroy the communicator, which takes longer than exiting
   COLLDIAG_FIELDS(size, allreduce_calls, collectives, datatypes, reductions, pairs, huge_counts, modes,
-                  algorithms)
+                  algorithms, teardown)
 };
 
 /// What a check does. configs/ holds the built-in profiles; docs/configuration.md explains the keys.

@@ -9,6 +9,7 @@
 #include "colldiag/base/text.hpp"
 #include "colldiag/worker/nccl/nccl_communicator.hpp"
 #include "colldiag/worker/nccl/own_trace.hpp"
+#include "colldiag/worker/sweep/call_checker.hpp"
 #include "colldiag/worker/workers.hpp"
 
 namespace colldiag::worker {
@@ -79,6 +80,17 @@ void unset_settings_of_whole_job(const NcclApi& api) {
   for (const char* name : {"NCCL_COMM_ID", "NCCL_GRAPH_FILE"}) unsetenv(name);
 }
 
+/// The first call loads NCCL's kernel, which need not wait for this job's turn either.
+void load_kernel(Channel& channel, const SweepSpec& spec, NcclCommunicator& communicator) {
+  const Operation first{.collective = spec.cases.at(0).collective, .ranks = communicator.size(), .count = 4};
+  channel.enter({Phase::collective, communicator.call_name(first.collective), first.bytes(),
+                 spec.stall_timeout_s + first_call_allowance_s(first.ranks, first.bytes())});
+  communicator.allocate(slot_bytes(first.bytes()));
+  communicator.enqueue(first, 0);
+  communicator.wait();
+  communicator.release();
+}
+
 /// A topology in which this rank's GPU has a bus id of its own. Without it, NCCL uses P2P between ranks on
 /// one GPU whatever it is told. It ignores a device nested in a GPU, which hides the real bus id.
 std::string shared_gpu_topology(const Assignment& assignment, int rank) {
@@ -136,11 +148,13 @@ void nccl_sweep_worker(Channel& channel) {
   if (trace) trace->watch(channel);
   // A topology that colldiag made up says nothing about the machine.
   if (dump && !topology) channel.record(records::kTopology, read_system_file(dump->path()).value_or(""));
+  if (spec.forced) load_kernel(channel, spec, communicator);
   starting.reset();
 
   run_sweep(channel, spec, communicator);
-  // The user's job never tears a forced transport down, and exiting is quicker.
-  if (!spec.forced) communicator.destroy();
+  // A switch keeps SHARP's resources for a while unless they are given back.
+  if (spec.destroys || value_of(current_environment(), "NCCL_COLLNET_ENABLE", "0") != "0")
+    communicator.destroy();
 }
 
 }  // namespace colldiag::worker

@@ -27,9 +27,10 @@ struct SweepSpec {
   bool whole_job = true;  ///< it has all of the user's ranks and settings
   bool forced = false;    ///< onto a transport
   bool traced = false;    ///< it may use the network, whose connections the profiler plugin can name
+  bool destroys = true;   ///< its communicator, before it exits
   std::vector<ReplayGroup> groups;  ///< of a replay; those without this rank are empty
   COLLDIAG_FIELDS(sweep, method, cases, seed, stall_timeout_s, non_dumpable, nccl, sharers, own_bus_id,
-                  dump_topology, whole_job, forced, traced, groups)
+                  dump_topology, whole_job, forced, traced, destroys, groups)
 };
 
 /// An ncclUniqueId. It holds the address at which the communicator's first rank listens.
