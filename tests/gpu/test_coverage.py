@@ -146,11 +146,11 @@ def test_full_passes_every_pair_and_huge_counts(tmp_path):
     assert len(huge) == 7 and min(huge) > 2**31, (huge, result)
 
 
-def test_twenty_healthy_runs_in_a_row_pass(default_sweep):
+def test_twenty_healthy_runs_in_a_row_pass():
     for number in range(20):
-        result = shared_gpu(*default_sweep)
-        statuses = {t["status"] for t in result.trials("nccl/default")}
-        assert (result.code, result.ids("fail"), statuses) == (0, [], {"pass"}), (number, result)
+        result = shared_gpu()
+        statuses = {t["status"] for t in result.report["trials"] if t["backend"] in ("nccl", "mpi")}
+        assert (result.code, result.ids(), statuses) == (0, [], {"pass"}), (number, result)
 
 
 def test_the_report_says_what_was_checked_and_what_nccl_chose(default_sweep):

@@ -9,7 +9,6 @@
 #include "colldiag/base/text.hpp"
 #include "colldiag/worker/nccl/nccl_communicator.hpp"
 #include "colldiag/worker/nccl/own_trace.hpp"
-#include "colldiag/worker/sweep/call_checker.hpp"
 #include "colldiag/worker/workers.hpp"
 
 namespace colldiag::worker {
@@ -80,15 +79,11 @@ void unset_settings_of_whole_job(const NcclApi& api) {
   for (const char* name : {"NCCL_COMM_ID", "NCCL_GRAPH_FILE"}) unsetenv(name);
 }
 
-/// The first call loads NCCL's kernel, which need not wait for this job's turn either.
-void load_kernel(Channel& channel, const SweepSpec& spec, NcclCommunicator& communicator) {
-  const Operation first{.collective = spec.cases.at(0).collective, .ranks = communicator.size(), .count = 4};
-  channel.enter({Phase::collective, communicator.call_name(first.collective), first.bytes(),
-                 spec.stall_timeout_s + first_call_allowance_s(first.ranks, first.bytes())});
-  communicator.allocate(slot_bytes(first.bytes()));
-  communicator.enqueue(first, 0);
-  communicator.wait();
-  communicator.release();
+/// NCCL removes a segment that not all of a host's ranks have mapped only when the communicator is destroyed.
+void remove_shm_segments() {
+  for (const std::string& word : split(read_system_file("/proc/self/maps").value_or(""), " \n")) {
+    if (word.starts_with("/dev/shm/nccl-")) unlink(word.c_str());
+  }
 }
 
 /// A topology in which this rank's GPU has a bus id of its own. Without it, NCCL uses P2P between ranks on
@@ -148,13 +143,13 @@ void nccl_sweep_worker(Channel& channel) {
   if (trace) trace->watch(channel);
   // A topology that colldiag made up says nothing about the machine.
   if (dump && !topology) channel.record(records::kTopology, read_system_file(dump->path()).value_or(""));
-  if (spec.forced) load_kernel(channel, spec, communicator);
   starting.reset();
 
   run_sweep(channel, spec, communicator);
   // A switch keeps SHARP's resources for a while unless they are given back.
   if (spec.destroys || value_of(current_environment(), "NCCL_COLLNET_ENABLE", "0") != "0")
     communicator.destroy();
+  remove_shm_segments();
 }
 
 }  // namespace colldiag::worker
