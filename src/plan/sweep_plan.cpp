@@ -69,9 +69,12 @@ std::string why_not_forced(const Run& run, Transport transport, const std::vecto
   return "";
 }
 
-/// A transport that is broken for a host shows between any two of its ranks, and these are usually the
-/// farthest apart. The default sweep and the peer copies test every GPU.
-std::vector<int> first_and_last_of_each_host(const Run& run, const std::vector<int>& ranks) {
+/// A transport that is broken for a host shows between any two of its ranks, and the first and the last are
+/// usually the farthest apart. The default sweep and the peer copies test every GPU.
+std::vector<int> ranks_to_force(const Run& run, const std::vector<int>& ranks) {
+  // The user's own topology for a shared GPU states each rank's number, so it fits only the whole job.
+  const bool has_fixed_ranks = shares_a_gpu(run) && run.ranks[0].settings.contains("NCCL_TOPO_FILE");
+  if (run.profile->force_all_ranks || has_fixed_ranks) return ranks;
   std::map<std::string, std::pair<int, int>> by_host;
   for (const int rank : ranks)
     by_host.try_emplace(nccl_host_of(*find_rank(run, rank)), rank, rank).first->second.second = rank;
@@ -287,7 +290,7 @@ std::vector<SweepPlan> plan_check(const Run& run, const std::vector<int>& ranks)
   if (profile.gpu) plans.push_back(plan_default(run, ranks));
   plans.push_back(mpi);  // both default sweeps come first, as they decide the verdict
   if (profile.gpu) {
-    const std::vector<int> forced = profile.force_all_ranks ? ranks : first_and_last_of_each_host(run, ranks);
+    const std::vector<int> forced = ranks_to_force(run, ranks);
     for (const Transport transport : profile.transports) plans.push_back(plan_nccl(run, transport, forced));
   }
   if (profile.gpu && has_second_nccl(run)) {

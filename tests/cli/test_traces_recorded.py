@@ -1,7 +1,7 @@
 """The judge on the plugin's traces of real NCCL jobs, which tests/gpu/test_traces.py records.
 
 The PyTorch jobs have eight ranks that talk over sockets, under PyTorch's NCCL 2.28.9 (bundled) or 2.32.3
-(newest), and had the faults before theirs in that file's order. Other jobs shared their H100.
+(newest), and had other faults before. Other jobs shared their H100 or H200.
 """
 
 import json
@@ -24,6 +24,8 @@ LOOKS = {
     "fsdp-newest-cut": ("connection-stalled", [6, 7]),
     "graph-newest-cut": ("connection-stalled", [4, 5]),
     "fsdp-bundled-throttle": ("connection-slow", [0, 1]),
+    "graph-bundled-throttle": ("connection-slow", [5, 6]),
+    "graph-newest-throttle": ("connection-slow", [6, 7]),
     "fsdp-bundled-long_kernel": ("kernel-stuck", [5]),
     "fsdp-newest-long_kernel": ("kernel-stuck", [0]),
     "fsdp-bundled-slow_gpu": ("straggler", [7]),
@@ -58,6 +60,10 @@ def test_each_look_gets_its_finding_from_the_traces_alone_too(name):
 
 def test_a_slow_gpu_is_told_from_a_late_cpu():
     assert "its GPU gets to them late" in judge(load("fsdp-bundled-slow_gpu")).finding("straggler")["summary"]
+
+
+def test_the_driver_shows_the_kernel_before_a_graph():
+    assert blamed(judge(load("graph-newest-long_kernel"))) == ("kernel-stuck", [4])
 
 
 def test_a_process_that_the_drivers_few_samples_missed_is_not_called_idle():

@@ -28,6 +28,7 @@ def test_the_only_complaint_is_bandwidth(tmp_path):
     # Eight processes take turns on the GPU, so each call is slow.
     fewer_calls = {
         "forced_max_size": "64K",
+        "force_all_ranks": True,  # each topology file states its rank's number
         "nccl": {"min_size": "64K", "max_size": "16M", "factor": 256, "iterations": 1},
         "coverage": {"allreduce_calls": 0, "size": "64K"},
     }

@@ -27,7 +27,13 @@ TEST_CASE("the quick check forces the first and the last rank of each host, and 
   const std::vector<int> all = all_ranks(run);
   CHECK(plan::plan_check(run, all).front().ranks == all);
   CHECK(plan::plan_check(run, all).back().ranks == std::vector{0, 1, 4, 5});
-  run.profile->force_all_ranks = true;
+  SECTION("as in the full profile") {
+    run.profile->force_all_ranks = true;
+  }
+  SECTION("on a shared GPU with the user's topology") {
+    run.ranks[3].cuda = run.ranks[0].cuda;
+    run.ranks[0].settings["NCCL_TOPO_FILE"] = "0.xml";
+  }
   CHECK(plan::plan_check(run, all).back().ranks == all);
 }
 
