@@ -57,7 +57,9 @@ void explain_traces(std::string_view bytes) {
   logs::keep_latest_job(traces);
   std::vector<const ProcessTrace*> pointers;
   for (const ProcessTrace& trace : traces) pointers.push_back(&trace);
-  diagnose_and_check({.command = Command::explain, .calls = {logs::calls_of(pointers)}});
+  Run run{.command = Command::explain};
+  run.calls = {logs::calls_in_files(pointers, Motion::unknown, false, run.untested)};
+  diagnose_and_check(run);
 }
 
 }  // namespace
