@@ -77,6 +77,11 @@ def test_a_throttled_host_whose_connections_queue_unevenly_is_told_from_a_pair(n
     assert judge(load(f"mpi-throttled-{name}")).finding("connection-slow")["where"]["hosts"] == hosts
 
 
+def test_mpi_ranks_whose_short_sleeps_no_sample_hit_still_make_steps():
+    result = judge(load("mpi-slow-busy-host"))
+    assert (blamed(result), result.report["verdict"]) == (("straggler", [1]), "warn"), result
+
+
 def test_a_stuck_kernel_is_not_told_to_wait_longer_and_the_page_shows_the_programs_frames(tmp_path):
     result = judge(load("fsdp-kernel"), "--html", tmp_path / "page.html")
     assert "timeout" not in json.dumps(result.finding("kernel-stuck")["fixes"])

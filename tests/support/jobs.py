@@ -79,6 +79,10 @@ def running(folder, fault, size, commands_for):
         for process in job.processes:
             process.send_signal(signal.SIGTERM if len(job.processes) == 1 else signal.SIGKILL)
         for process in job.processes:
+            # mpirun sometimes deadlocks once it has ended a rank that was in MPI_Finalize.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(15)
+            process.kill()
             process.wait(30)
 
 

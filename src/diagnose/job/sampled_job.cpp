@@ -139,6 +139,19 @@ SampledRank sampled_rank(const HostLook& look, const JobProcess& process, const 
   return rank;
 }
 
+/// The samples often miss a short sleep in each step. It is no stray one if another rank sleeps as often.
+void find_ranks_in_step(std::vector<SampledRank>& ranks) {
+  std::int64_t steps = INT64_MAX;
+  for (const SampledRank& rank : ranks) {
+    if (rank.thread == MainThread::active) steps = std::min(steps, rank.wakeups);
+  }
+  for (SampledRank& rank : ranks) {
+    if (rank.thread == MainThread::spinning && !rank.polls && rank.wakeups > kStrayWakeups &&
+        rank.wakeups >= steps - steps / 4)
+      rank.thread = MainThread::active;
+  }
+}
+
 std::int64_t total_of(const ConnectionSample& sample) {
   return sample.sent + sample.received;
 }
@@ -174,6 +187,7 @@ SampledJob::SampledJob(const std::vector<HostLook>& looks, const std::vector<Hos
   std::ranges::stable_sort(ranks, {}, &SampledRank::number);
   const auto same_number = [](const SampledRank& a, const SampledRank& b) { return a.number == b.number; };
   ranks.erase(std::unique(ranks.begin(), ranks.end(), same_number), ranks.end());
+  find_ranks_in_step(ranks);
   add_links();
 }
 
