@@ -282,6 +282,7 @@ class JobReader {
                ? Motion::unknown
                : Motion::paused;
   }
+
   void add_traces() {
     if (traces_.empty()) return;
     if (const std::size_t others = keep_latest_job(traces_))

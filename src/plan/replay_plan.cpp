@@ -8,6 +8,7 @@
 
 #include "colldiag/base/error.hpp"
 #include "colldiag/base/text.hpp"
+#include "colldiag/logs/dumps/flight_records.hpp"
 
 namespace colldiag::plan {
 namespace {
@@ -114,8 +115,7 @@ std::optional<double> median_time_us(const DistinctCall& distinct) {
   for (const logs::TimedCall* timed : distinct.calls) {
     if (timed->lasted_us) times.push_back(*timed->lasted_us);
   }
-  std::ranges::sort(times);
-  return times.empty() ? std::nullopt : std::optional(times[(times.size() - 1) / 2]);
+  return times.empty() ? std::nullopt : std::optional(logs::quantile_of(times, 0.5));
 }
 
 /// By name. Of too many, those that moved the most data stay.

@@ -85,8 +85,8 @@ std::optional<Finding> find_inactive_ports(const Run& run) {
   return finding;
 }
 
-/// A link that cannot train at its own speed falls back to SDR. Storage ports are slower by design, but not
-/// so.
+/// A link that cannot train at its own speed falls back to SDR. Storage ports may be slower by design,
+/// but not that slow.
 std::optional<Finding> find_ports_at_sdr(const Run& run) {
   constexpr std::int64_t kSdrGbps = 10;
   constexpr std::int64_t kEdrGbps = 100;

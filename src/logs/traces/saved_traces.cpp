@@ -44,7 +44,7 @@ bool has_outdated_copy(const TracedGroup& group) {
 JobCalls calls_in_files(const std::vector<const ProcessTrace*>& traces, Motion by_logs, bool has_logs,
                         std::vector<Gap>& gaps) {
   const TracedJob traced(traces);
-  JobCalls job = calls_of(traces);
+  JobCalls job = calls_of(traced, kQuietS);
   const bool is_outdated = std::ranges::any_of(traced.groups, has_outdated_copy);
   if (job.motion == Motion::unknown) job.motion = by_logs;
   if (is_outdated) job.motion = Motion::paused;

@@ -107,7 +107,10 @@ Call describe(const TracedJob& traced, const TracedGroup& group, const TracedKin
 }
 
 JobCalls calls_of(const std::vector<const ProcessTrace*>& traces, double span_s) {
-  const TracedJob traced(traces);
+  return calls_of(TracedJob(traces), span_s);
+}
+
+JobCalls calls_of(const TracedJob& traced, double span_s) {
   JobCalls job{.source = CallSource::traces, .size = traced.size};
   for (const TracedGroup& group : traced.groups) {
     CallGroup& listed = job.groups.emplace_back(CallGroup{.name = group.name, .complete = group.is_whole()});

@@ -63,6 +63,8 @@ Traffic traffic_of(const TracedJob& traced);
 
 Call describe(const TracedJob& traced, const TracedGroup& group, const TracedKind& kind, std::int64_t number);
 
+JobCalls calls_of(const TracedJob& traced, double span_s);
+
 /// calls_of() and gaps_in() for files that may be copies. `by_logs` counts where they show no motion.
 JobCalls calls_in_files(const std::vector<const ProcessTrace*>& traces, Motion by_logs, bool has_logs,
                         std::vector<Gap>& gaps);
