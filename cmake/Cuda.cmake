@@ -26,7 +26,7 @@ if(NOT CMAKE_CUDA_COMPILER)
   colldiag_find_nvcc()
 endif()
 
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   # Machine code runs on later GPUs of the same major version; the newest also goes in as PTX.
   execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE offered)
   set(wanted 60 70 75 80 90 100 120)
