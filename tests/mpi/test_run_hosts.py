@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.jobs import blamed
 from support.nodes import cluster, why_no_nodes
+from support.processes import wait_until
 from support.program import BUILD, COLLDIAG, colldiag, load_report
 
 pytestmark = pytest.mark.skipif(bool(why_no_nodes()), reason=why_no_nodes())
@@ -130,9 +131,7 @@ def test_each_host_writes_its_own_action_file(tmp_path):
 
 def cut_when_started(nodes, folder, node):
     def wait_and_cut():
-        deadline = time.monotonic() + 60
-        while not (folder / "started").exists() and time.monotonic() < deadline:
-            time.sleep(0.1)
+        wait_until((folder / "started").exists, 60)
         time.sleep(3)  # for one look at the healthy job
         nodes.shell(f"ip link set {node}-eth1 nomaster")
 

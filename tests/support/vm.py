@@ -35,7 +35,11 @@ for n in 0 1; do
   ip link set e$n up
   rdma link add rxe$n type rxe netdev e$n
 done
-sleep 3
+await() { for _ in $(seq 200); do "$@" && return; sleep 0.1; done; return 1; }
+port_is() { grep -q "$2" "/sys/class/infiniband/rxe$1/ports/1/state"; }
+has_ipv4_gid() { grep -qs ':ffff:' "/sys/class/infiniband/rxe$1"/ports/1/gids/*; }
+has_ipv6_address() { ip -6 addr show dev "e$1" -tentative | grep -q fe80; }
+for n in 0 1; do await port_is $n ACTIVE; await has_ipv4_gid $n; await has_ipv6_address $n; done
 """
 
 

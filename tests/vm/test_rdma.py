@@ -28,7 +28,7 @@ drop "udp dport 4791"; hosts dropped; nft flush ruleset
 drop "udp dport 4791 meta length gt 700"; hosts black-hole; nft flush ruleset
 drop "meta nfproto ipv6 udp dport 4791"; NCCL_IB_GID_INDEX=0 hosts wrong-gid; nft flush ruleset
 ip link set e1 mtu 9000; hosts mtus; ip link set e1 mtu 1500
-ip link set e1 down; sleep 2; hosts down
+ip link set e1 down; await port_is 1 DOWN; await port_is 0 DOWN; hosts down
 """
 )
 

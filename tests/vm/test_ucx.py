@@ -26,7 +26,7 @@ nft "add table inet f; add chain inet f in { type filter hook input priority 0; 
 nft "add rule inet f in udp dport 4791 drop"
 both dropped env
 nft flush ruleset
-ip link set e1 down; sleep 2
+ip link set e1 down; await port_is 1 DOWN; await port_is 0 DOWN
 both down env
 """
 )
