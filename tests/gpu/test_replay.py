@@ -1,13 +1,11 @@
 """`check --replay` on what real PyTorch jobs of 4 ranks recorded."""
 
 import json
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.gpu import config, faulty_nccl, needs_new_nccl, shared_gpu
+from support.gpu import config, faulty_nccl, needs_new_nccl, shared_gpu, traced
 from support.jobs import has_torch, torch_job
-from support.program import COLLDIAG
 
 pytestmark = [needs_new_nccl, pytest.mark.skipif(not has_torch(), reason="needs PyTorch")]
 
@@ -23,11 +21,9 @@ CALLS = {
 def recorded(tmp_path_factory):
     """A folder with `fsdp` and `pipeline`, each of which holds `traces` and `dumps`."""
     folder = tmp_path_factory.mktemp("recorded")
-    plugin = subprocess.check_output([COLLDIAG, "plugin"], text=True).strip()
 
     def record(shape):
-        settings = {"NCCL_PROFILER_PLUGIN": plugin, "COLLDIAG_TRACE_DIR": str(folder / shape / "traces")}
-        settings |= {"JOB_LAYERS": "1", "TORCH_NCCL_ENABLE_TIMING": "1"}
+        settings = traced(folder / shape) | {"JOB_LAYERS": "1", "TORCH_NCCL_ENABLE_TIMING": "1"}
         with torch_job(folder / shape, "nccl", f"{shape}-none", RANKS, **settings) as job:
             assert job.finish() == {0}, (job.folder / "job.log").read_text()[-3000:]
 

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
-from support.gpu import LOOPBACK, NCCL, config, faulty_nccl, needs_gpu, needs_new_nccl, shared_gpu
+from support.gpu import LOOPBACK, NCCL, config, faulty_nccl, needs_gpu, needs_new_nccl, shared_gpu, traced
 from support.jobs import SEED, TORCH_PYTHON, blamed, free_port, has_torch, nccl_job, torch_job
 from support.program import COLLDIAG, ROOT, colldiag
 
@@ -31,11 +31,6 @@ FAULTS = [
     ("long_kernel", "kernel-stuck", 0),
     ("kill", "rank-stalled", 0),
 ]
-
-
-def traced(folder):
-    plugin = subprocess.check_output([COLLDIAG, "plugin"], text=True).strip()
-    return {"NCCL_PROFILER_PLUGIN": plugin, "COLLDIAG_TRACE_DIR": str(folder / "traces")}
 
 
 def steps_of(job):

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 from support.fabrics import Adapter, LoopbackHosts
-from support.gpu import LOOPBACK, NCCL, OLD_NCCL, config, needs_gpu, needs_new_nccl, shared_gpu
+from support.gpu import LOOPBACK, NCCL, OLD_NCCL, config, needs_gpu, needs_new_nccl, shared_gpu, traced
 from support.jobs import free_port
-from support.program import COLLDIAG, ROOT, colldiag
+from support.program import ROOT, colldiag
 
 pytestmark = needs_gpu
 
@@ -256,10 +256,8 @@ def test_a_failure_is_narrowed_down_to_a_nic(tmp_path):
 @needs_new_nccl
 def test_the_plugin_names_the_nic_of_a_stalled_connection(tmp_path):
     hosts = LoopbackHosts(tmp_path, [rails(3), rails(6)])
-    plugin = subprocess.check_output([COLLDIAG, "plugin"], text=True).strip()
-    traced = {"NCCL_PROFILER_PLUGIN": plugin, "COLLDIAG_TRACE_DIR": str(tmp_path / "traces")}
     (tmp_path / "repeat").touch()
-    with nccl_on(hosts, NCCL, SETTINGS | traced) as job:
+    with nccl_on(hosts, NCCL, SETTINGS | traced(tmp_path)) as job:
         job.wait(lambda: len(list(tmp_path.glob("checked-*"))) == 2)
         time.sleep(0.5)
         healthy = describe(colldiag("explain", tmp_path / "traces"))

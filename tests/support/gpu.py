@@ -11,7 +11,7 @@ import subprocess
 
 import pytest
 
-from support.program import BUILD, colldiag, mpirun
+from support.program import BUILD, COLLDIAG, colldiag, mpirun
 
 NCCL = os.environ.get("COLLDIAG_NCCL", "")
 OLD_NCCL = os.environ.get("COLLDIAG_OLD_NCCL", "")
@@ -55,6 +55,12 @@ def shared_gpu(*arguments, ranks=2, env=None, nccl=NCCL, launcher=None, **option
         env={**LOOPBACK, **(env or {})},
         **options,
     )
+
+
+def traced(folder):
+    """The settings that make a job write its traces to folder/traces."""
+    plugin = subprocess.check_output([COLLDIAG, "plugin"], text=True).strip()
+    return {"NCCL_PROFILER_PLUGIN": plugin, "COLLDIAG_TRACE_DIR": str(folder / "traces")}
 
 
 def faulty_nccl(fault, rank, call="allreduce", **more):
