@@ -44,8 +44,9 @@ bool SweepResult::passed() const {
 std::vector<SweepResult> sweep_in_turn(Context& context, const std::vector<plan::SweepPlan>& plans) {
   const std::size_t at_once =
       plan::must_start_in_turn(context.run) || plan::nccl_jobs_compete(context.run) ? 1 : kMaxJobsAtOnce;
-  // A check does not judge a shared GPU's bandwidth, so one job may measure while others start and end.
-  const bool may_overlap = context.run.command == Command::check && shares_a_gpu(context.run);
+  // Only a baseline judges a shared GPU's bandwidth. Without one, a job may measure while others work.
+  const bool may_overlap =
+      context.run.command == Command::check && shares_a_gpu(context.run) && !context.run.baseline;
   std::vector<SweepResult> results;
   while (results.size() < plans.size()) {
     std::list<SweepJob> jobs;
@@ -58,8 +59,9 @@ std::vector<SweepResult> sweep_in_turn(Context& context, const std::vector<plan:
     for (const SweepJob& job : jobs) {
       if (!job.id()) continue;
       if (plans.size() > 1) context.progress("sweeping " + path_name(job.first_trial()));
-      // MPI needs no GPU, so it need not be waited for either.
-      if (may_overlap && job.first_trial().backend == Backend::mpi) {
+      // The default NCCL job, which the report gives first, still measures alone.
+      const Trial& trial = job.first_trial();
+      if (may_overlap && (trial.backend == Backend::mpi || trial.purpose == Purpose::forced)) {
         context.runner.await_ready(*job.id());
       } else {
         context.runner.give_turn(*job.id(), 0);

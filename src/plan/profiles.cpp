@@ -83,6 +83,8 @@ void validate_profile(const Profile& profile) {
   require_of_key(profile.coverage.size.bytes >= kKiB, "coverage.size", "must be at least 1K");
   require_of_key(profile.coverage.allreduce_calls >= 0 && profile.coverage.allreduce_calls <= 100000,
                  "coverage.allreduce_calls", "must be from 0 to 100000");
+  require_of_key(profile.coverage.split_channels >= 0 && profile.coverage.split_channels <= 32,
+                 "coverage.split_channels", "must be from 0 to 32");
   require_of_key(all_different(profile.coverage.collectives) && all_different(profile.coverage.datatypes) &&
                      all_different(profile.coverage.reductions) && all_different(profile.coverage.modes),
                  "coverage", "must not name anything twice");

@@ -25,7 +25,8 @@ void add_coverage(const SweepPlan& plan, std::vector<SweepCase>& cases) {
   };
   for (const CallShape& shape : generate_shapes(plan.space, coverage.pairs))
     cases.push_back(case_of(shape, plan.space, 1));
-  for (const CallMode mode : coverage.modes) add(fmt::format("allreduce {}", name_of(mode)), mode);
+  for (const CallMode mode : coverage.modes)
+    add(fmt::format("allreduce {}", name_of(mode)), mode).split_channels = coverage.split_channels;
   int calls = coverage.allreduce_calls;
   for (const SweepCase& each : cases) {
     // A mode may be unavailable, and large messages may have to share buffers.

@@ -17,9 +17,9 @@
 namespace colldiag {
 
 /// Raise it with any change to these messages, or to a worker's spec or records.
-inline constexpr int kProtocolVersion = 7;
+inline constexpr int kProtocolVersion = 8;
 
-/// "0.2.0 (protocol 2)". Ranks work together only if theirs are equal.
+/// The version and the protocol. Ranks work together only if theirs are equal.
 std::string build_name();
 
 /// A worker's position in Job::ranks.

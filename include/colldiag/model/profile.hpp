@@ -65,9 +65,10 @@ struct SweepCase {
   std::uint64_t count = 0;          ///< of a case with a shape, in place of the count that its size gives
   std::vector<ReplayCall> calls;    ///< of a replay
   int rounds = 0;                   ///< of a replay, the same on all ranks; 0 in any other case
-  double duration_s = 0;  ///< if set, a replay runs back to back for this long, or `iterations` passes
+  double duration_s = 0;   ///< if set, a replay runs back to back for this long, or `iterations` passes
+  int split_channels = 0;  ///< see CoverageSettings
   COLLDIAG_SOME_FIELDS(collective, datatypes, sizes, iterations, mode, coverage, last_size_optional, shape,
-                       count, calls, rounds, duration_s)
+                       count, calls, rounds, duration_s, split_channels)
 };
 
 /// What the default NCCL job checks beyond its sweep.
@@ -80,10 +81,11 @@ struct CoverageSettings {
   bool pairs = false;                   ///< cover every pair of values, and not only every value
   bool huge_counts = false;
   std::vector<CallMode> modes;  ///< of further allreduces
-  bool algorithms = false;      ///< force each algorithm and protocol that NCCL offers, in jobs of their own
-  bool teardown = true;         ///< destroy the communicator, which takes longer than exiting
+  int split_channels = 0;   ///< of the split communicator, where each takes time to connect; 0: NCCL chooses
+  bool algorithms = false;  ///< force each algorithm and protocol that NCCL offers, in jobs of their own
+  bool teardown = true;     ///< destroy the communicator, which takes longer than exiting
   COLLDIAG_FIELDS(size, allreduce_calls, collectives, datatypes, reductions, pairs, huge_counts, modes,
-                  algorithms, teardown)
+                  split_channels, algorithms, teardown)
 };
 
 /// What a check does. configs/ holds the built-in profiles; docs/configuration.md explains the keys.

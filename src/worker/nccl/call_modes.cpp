@@ -47,7 +47,7 @@ void NcclCommunicator::enqueue_gemms() {
 }
 
 /// Into even and odd ranks, where that leaves each part a peer.
-void NcclCommunicator::split() {
+void NcclCommunicator::split(int channels) {
   const int rank = whole_.rank;
   // A file that states ranks or rings fits only the whole job. A shared GPU needs such a file.
   const Settings settings = current_environment();
@@ -59,7 +59,9 @@ void NcclCommunicator::split() {
   split_ranks_.clear();
   for (int member = rank % parts; member < size(); member += parts) split_ranks_.push_back(member);
   Part part{.rank = rank / parts, .ranks = &split_ranks_};
-  api_.check(api_.comm_split(whole_.comm, rank % parts, rank, &part.comm, nullptr), "ncclCommSplit");
+  NcclConfig limited{.min_ctas = channels, .max_ctas = channels};
+  api_.check(api_.comm_split(whole_.comm, rank % parts, rank, &part.comm, channels > 0 ? &limited : nullptr),
+             "ncclCommSplit");
   use(part);
 }
 
@@ -92,7 +94,7 @@ void NcclCommunicator::register_buffers(const SweepCase& swept) {
 
 void NcclCommunicator::begin_case(const SweepCase& swept) {
   mode_ = swept.mode;
-  if (mode_ == CallMode::split) split();
+  if (mode_ == CallMode::split) split(swept.split_channels);
   if (mode_ == CallMode::registered) register_buffers(swept);
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "colldiag/diagnose/trials/transport_check.hpp"
+#include "colldiag/plan/profiles.hpp"
 #include "colldiag/plan/sweep_plan.hpp"
 #include "colldiag/plan/switches.hpp"
 #include "support/catch.hpp"
@@ -128,6 +129,14 @@ TEST_CASE("the quick profile checks 100 allreduce calls, and the ways in which t
   CHECK(names == std::vector<std::string>{"allreduce", "broadcast", "allreduce graph", "allreduce split",
                                           "allreduce back-to-back"});
   CHECK(calls >= 100);
+}
+
+TEST_CASE("only the quick profile limits the channels of its split communicator") {
+  const auto [profile, channels] = GENERATE(std::pair("quick", 1), std::pair("full", 0));
+  Run run = test::one_host(2);
+  run.profile = plan::load_profile(profile, "");
+  const std::vector<SweepCase> cases = plan::cases_of(plan::plan_check(run, {0, 1}).at(0));
+  CHECK(std::ranges::find(cases, CallMode::split, &SweepCase::mode)->split_channels == channels);
 }
 
 TEST_CASE("NCCL_ALGO without rings leaves out the collectives that NCCL would refuse") {

@@ -2,6 +2,7 @@
 
 #include <nccl.h>
 
+#include <climits>
 #include <string>
 
 #include "colldiag/base/library.hpp"
@@ -10,6 +11,19 @@
 namespace colldiag::worker {
 
 inline constexpr int kOldestNccl = 21000;
+
+/// The ncclConfig_t of NCCL 2.18, which later versions accept. INT_MIN leaves a value to NCCL.
+struct NcclConfig {
+  std::size_t size = sizeof(NcclConfig);
+  unsigned magic = 0xCAFEBEEF;
+  unsigned version = 21800;
+  int blocking = INT_MIN;
+  int cga_cluster_size = INT_MIN;
+  int min_ctas = INT_MIN;
+  int max_ctas = INT_MIN;
+  const char* net_name = nullptr;
+  int split_share = INT_MIN;
+};
 
 /// NCCL, loaded at run time. Functions that a version lacks are null.
 class NcclApi {
@@ -45,7 +59,7 @@ class NcclApi {
       COLLDIAG_FIND(library_, ncclRedOpCreatePreMulSum);
 
   // From NCCL 2.18 and 2.19, so the header in use may lack them.
-  ncclResult_t (*const comm_split)(ncclComm_t, int, int, ncclComm_t*, void*) =
+  ncclResult_t (*const comm_split)(ncclComm_t, int, int, ncclComm_t*, NcclConfig*) =
       library_.find<std::remove_pointer_t<decltype(comm_split)>>("ncclCommSplit");
   ncclResult_t (*const mem_alloc)(void**, std::size_t) =
       library_.find<std::remove_pointer_t<decltype(mem_alloc)>>("ncclMemAlloc");

@@ -71,7 +71,7 @@ class NcclCommunicator final : public Communicator {
 
   ncclUniqueId share_id(int number, bool is_first);
   void use(const std::optional<Part>& part);
-  void split();
+  void split(int channels);
   void register_buffers(const SweepCase& swept);
   void enqueue_gemms();
   ncclRedOp_t reduction_for(Gpu& gpu, const Operation& operation);
