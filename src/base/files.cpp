@@ -125,6 +125,11 @@ std::vector<std::string> list_directory(const std::string& path) {
   return names;
 }
 
+bool is_folder(const std::string& path) {
+  std::error_code absent;
+  return fs::is_directory(path, absent);
+}
+
 bool path_exists(const std::string& path) {
   return access(path.c_str(), F_OK) == 0;
 }

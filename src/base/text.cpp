@@ -29,7 +29,7 @@ std::size_t decode_utf8(std::string_view text, char32_t& code) {
   return overlong || surrogate || code > 0x10FFFF ? 0 : length;
 }
 
-bool steers_display(char32_t code) {
+bool is_display_control(char32_t code) {
   return code < 0x20 || (code >= 0x7F && code <= 0x9F) || (code >= 0x2028 && code <= 0x202E) ||
          (code >= 0x2066 && code <= 0x2069) || code == 0xFFFE || code == 0xFFFF;
 }
@@ -143,7 +143,7 @@ std::string printable(std::string_view text) {
     const std::size_t length = decode_utf8(text, code);
     if (code == '\t') {
       safe += ' ';
-    } else if (length != 0 && !steers_display(code)) {
+    } else if (length != 0 && !is_display_control(code)) {
       safe += text.substr(0, length);
     } else if (length <= 1) {
       safe += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));

@@ -194,7 +194,7 @@ class RankProcess {
   }
 
   /// The ranks that a second process claimed. One that was lost has merely been started again.
-  void note_contested_ranks(run::RendezvousResult& met) {
+  void note_duplicate_ranks(run::RendezvousResult& met) {
     std::vector<int> ranks;
     for (const int process : met.listener ? met.listener->close() : std::set<int>{}) {
       const int rank = met.first_ranks.at(static_cast<std::size_t>(process));
@@ -218,7 +218,7 @@ class RankProcess {
       // A rank that connected and sent nothing has no host. Whatever came with it is still tested.
       if (!run_.ranks.empty()) run_tests(context);
       // A rank whose supervisor had nothing to do may have stopped unnoticed.
-      const std::vector<int> silent = cluster.call_roll();
+      const std::vector<int> silent = cluster.silent_ranks();
       if (!silent.empty() && std::ranges::none_of(run_.untested, &Gap::required))
         add_gap(run_,
                 {"whether " + format_ranks(silent) + " still ran at the end", cluster.cut_short(), true});
@@ -229,7 +229,7 @@ class RankProcess {
                        format_list({refusals.begin(), refusals.end()}, 2),
                        true,
                        {ErrorKind::refused}});
-      note_contested_ranks(met);
+      note_duplicate_ranks(met);
       if (!cluster.replaced()) verdict = publish();
       return std::string(name_of(verdict));
     });

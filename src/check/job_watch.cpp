@@ -17,7 +17,7 @@ using worker::LookKind;
 constexpr int kRoundsOfAFullLook = 6;
 
 /// The looks from which a state of the job has lasted.
-struct Since {
+struct StateStart {
   std::vector<HostLook> looks;
   double at_s = now_s();
 
@@ -107,8 +107,8 @@ class Watcher {
   const std::function<bool()>& is_over_;
   const double began_s_ = now_s();
   std::vector<HostLook> previous_;
-  Since quiet_;  ///< no rank has communicated
-  Since idle_;   ///< none has worked either
+  StateStart quiet_;  ///< no rank has communicated
+  StateStart idle_;   ///< none has worked either
 };
 
 }  // namespace

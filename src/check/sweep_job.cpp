@@ -155,19 +155,19 @@ void SweepJob::take_sample(int rank, worker::Sample sample) {
     trial.mismatches.push_back(std::move(mismatch));
   }
   const std::size_t index = samples_from_[rank]++;
-  Gathering& gathering = gathering_[index];
-  gathering.by_rank.emplace_back(rank, sample.point);
-  gathering.ranks = std::max(gathering.ranks, sample.ranks);
-  if (gathering.by_rank.size() < plan_.ranks.size()) return;
+  PartialPoint& partial = partial_points_[index];
+  partial.by_rank.emplace_back(rank, sample.point);
+  partial.ranks = std::max(partial.ranks, sample.ranks);
+  if (partial.by_rank.size() < plan_.ranks.size()) return;
   // A replayed call may leave ranks out.
   const auto took_no_part = [](const auto& part) { return part.second.checked_calls == 0; };
-  if (!std::ranges::all_of(gathering.by_rank, took_no_part)) std::erase_if(gathering.by_rank, took_no_part);
-  trial.points.push_back(combine_points(gathering.by_rank,
-                                        bus_factor(plan_.cases[sample.index].collective, gathering.ranks),
+  if (!std::ranges::all_of(partial.by_rank, took_no_part)) std::erase_if(partial.by_rank, took_no_part);
+  trial.points.push_back(combine_points(partial.by_rank,
+                                        bus_factor(plan_.cases[sample.index].collective, partial.ranks),
                                         plan_.method.average));
-  if (plan_.backend == Backend::mpi && gathering.ranks == 1)
+  if (plan_.backend == Backend::mpi && partial.ranks == 1)
     trial.points.back().algbw_gbs = trial.points.back().busbw_gbs = 0;  // nothing moved
-  gathering_.erase(index);
+  partial_points_.erase(index);
   if (context_.on_point) context_.on_point(trial);
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "colldiag/base/files.hpp"
 #include "colldiag/base/json.hpp"
 #include "colldiag/cli/command.hpp"
 #include "colldiag/cli/outputs.hpp"

@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "colldiag/base/error.hpp"
+#include "colldiag/base/files.hpp"
 #include "colldiag/cli/command.hpp"
 #include "colldiag/cli/expectations.hpp"
 #include "colldiag/cli/outputs.hpp"

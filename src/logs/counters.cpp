@@ -106,11 +106,11 @@ const Counters::Counter* Counters::advance(std::uint64_t key, double value, int 
   return counter.proven || even || counter.rises >= rises_needed ? &counter : nullptr;
 }
 
-bool Counters::beats(std::uint64_t key, double seconds) {
-  constexpr double kShortestBeatS = 5;
+bool Counters::is_heartbeat(std::uint64_t key, double seconds) {
+  constexpr double kShortestHeartbeatS = 5;
   Counter& counter = counters_[(key >> 32U) % kCounters];
   const bool known = counter.key == key;
-  if (known && seconds >= counter.value && seconds < counter.value + kShortestBeatS) return false;
+  if (known && seconds >= counter.value && seconds < counter.value + kShortestHeartbeatS) return false;
   const bool later = known && seconds > counter.value;
   if (known || !counter.proven) counter = {.key = key, .value = seconds};
   return later;
@@ -169,7 +169,7 @@ std::optional<Step> Counters::read(const Line& line) {
   const bool measures = measurements > (counts_in_decimals ? 1 : 0);
   if (step && measures) step->kind = Step::Kind::measured;
   if (step && (measures || step->kind == Step::Kind::fraction)) return step;
-  if (clock_s && beats(~words, *clock_s)) return Step{Step::Kind::heartbeat};
+  if (clock_s && is_heartbeat(~words, *clock_s)) return Step{Step::Kind::heartbeat};
   return std::nullopt;
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "colldiag/base/error.hpp"
+#include "colldiag/base/files.hpp"
 #include "colldiag/base/text.hpp"
 #include "colldiag/logs/dumps/flight_records.hpp"
 #include "colldiag/logs/exports.hpp"
@@ -177,8 +178,7 @@ class JobReader {
   explicit JobReader(Run& run) : run_(run) {}
 
   void read_path(const std::string& path) {
-    std::error_code error;
-    if (path == "-" || !fs::is_directory(path, error)) return read_file(path, true);
+    if (path == "-" || !is_folder(path)) return read_file(path, true);
     const std::vector<std::string> files = files_of(path);
     if (files.empty()) problems_.add(path, "the folder holds no logs", false);
     for (const std::string& file : files) {
@@ -331,8 +331,7 @@ void add_scan(Scan scan, Run& run) {
 }
 
 std::vector<std::string> files_of(const std::string& path) {
-  std::error_code error;
-  if (!fs::is_directory(path, error)) return {path};
+  if (!is_folder(path)) return {path};
   std::set<fs::path> entered;
   std::vector<std::string> files;
   add_files_under(path, entered, files);

@@ -9,7 +9,7 @@
 
 namespace colldiag::logs {
 
-bool Match::is_outlived() const {
+bool Match::job_continued_after() const {
   if (rule->recovery == Recovery::never) return false;
   // A program that dies of an error of its own is not the one that was asked to stop.
   if (event->stage == LogStage::shutdown)
@@ -28,8 +28,8 @@ bool Match::is_outlived() const {
 }
 
 bool Match::is_failure() const {
-  return role() <= Role::error && role() != Role::warning && rule->scope != Scope::kernel && !is_outlived() &&
-         (form() != Form::mention || event->stage == LogStage::end);
+  return role() <= Role::error && role() != Role::warning && rule->scope != Scope::kernel &&
+         !job_continued_after() && (form() != Form::mention || event->stage == LogStage::end);
 }
 
 bool Match::shares_record(const Match& other) const {
@@ -77,7 +77,7 @@ Matches unfinished_start(const LogSummary& logs) {
 }
 
 bool only_warns(const LogSummary& logs, const Match& match) {
-  return match.rule->alone == Alone::warn ||
+  return match.rule->alone == VerdictIfAlone::warn ||
          (logs.progress == Progress::finished && match.event->stage == LogStage::teardown &&
           match.role() == Role::cause && match.rule->recovery == Recovery::progress);
 }
@@ -90,7 +90,7 @@ Ending ending_of(const LogSummary& logs, const Matches& matches) {
            (logs.of_a_job || (s.rule->scope == Scope::job && !s.rule->any_program));
   });
   const auto is_fatal = [&](const Match& s) {
-    if (s.rule->alone != Alone::pass) return !only_warns(logs, s);
+    if (s.rule->alone != VerdictIfAlone::pass) return !only_warns(logs, s);
     return (logs.progress < Progress::started && s.event->output_before < kOutputOfRunningJob) ||
            s.event->count > kRepeatsAtExit * (1 + s.event->other_ranks.size());
   };

@@ -46,7 +46,7 @@ constexpr auto kEntities = std::to_array<Respelling>({
 constexpr char kEscape = '\x1b';
 
 /// Whether any of eight bytes is a control character, '&' or not ASCII.
-bool has_unplain_byte(const char* text) {
+bool has_byte_to_clean(const char* text) {
   constexpr std::uint64_t kOnes = 0x0101010101010101;
   std::uint64_t word = 0;
   std::memcpy(&word, text, sizeof word);
@@ -55,8 +55,8 @@ bool has_unplain_byte(const char* text) {
 
 std::size_t plain_prefix(std::string_view text) {
   std::size_t at = 0;
-  while (at + 8 <= text.size() && !has_unplain_byte(text.data() + at)) at += 8;
-  if (at + 8 > text.size() && text.size() >= 8 && !has_unplain_byte(text.data() + text.size() - 8))
+  while (at + 8 <= text.size() && !has_byte_to_clean(text.data() + at)) at += 8;
+  if (at + 8 > text.size() && text.size() >= 8 && !has_byte_to_clean(text.data() + text.size() - 8))
     return text.size();
   while (at < text.size() && static_cast<signed char>(text[at]) >= ' ' && text[at] != '&') ++at;
   return at;

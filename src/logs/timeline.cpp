@@ -81,7 +81,7 @@ Timeline::Boundary Timeline::note_sign(Role role, const Line& line) {
   return seconds_between(*death_->time, *time) >= kLauncherClockErrorS ? Boundary::certain : Boundary::none;
 }
 
-Moment Timeline::note_event(const Rule& rule, const Event& event, std::uint64_t line) {
+StreamPosition Timeline::note_event(const Rule& rule, const Event& event, std::uint64_t line) {
   ++now_.order;
   if (rule.role == Role::warning || rule.scope == Scope::kernel) return now_;
   if (rule.role != Role::clue || rule.recovery == Recovery::progress) last_event_ = now_;
@@ -94,7 +94,7 @@ Moment Timeline::note_event(const Rule& rule, const Event& event, std::uint64_t 
   const bool dies = final || rule.form == Form::death || event.uncaught;
   const bool in_work = stage_ == LogStage::work || rule.form == Form::timeout;
   const bool fails = dies || (rule.role == Role::symptom && rule.recovery != Recovery::progress &&
-                              rule.alone == Alone::fail && in_work);
+                              rule.alone == VerdictIfAlone::fail && in_work);
   if (!fails || (stage_ == LogStage::shutdown && !event.uncaught)) return now_;
   last_failure_ = now_.order;
   if (!failure_ || (now_.steps >= failure_->steps + kStepsOfRunningJob)) {
@@ -102,8 +102,8 @@ Moment Timeline::note_event(const Rule& rule, const Event& event, std::uint64_t 
     cancelled_ = rule.form == Form::cancellation;
   }
   if (dies)
-    death_ = Death{line, now_.order, event.time || !death_ ? event.time : death_->time,
-                   final || (death_ && death_->final)};
+    death_ = FatalLine{line, now_.order, event.time || !death_ ? event.time : death_->time,
+                       final || (death_ && death_->final)};
   return now_;
 }
 
@@ -129,13 +129,13 @@ bool Timeline::is_settled() const {
   return !death_ && stage_ == LogStage::work && now_.steps >= last_event_.steps + kStepsOfRecovery;
 }
 
-bool Timeline::worked_since(Moment moment, const Rule& rule) const {
+bool Timeline::worked_since(StreamPosition moment, const Rule& rule) const {
   if (rule.recovery == Recovery::work && rule.form != Form::exception)
     return now_.steps >= moment.steps + kStepsOfRunningJob;
   return now_.steps > moment.steps || now_.heartbeats >= moment.heartbeats + kFewSteps;
 }
 
-void Timeline::judge(Moment moment, const Rule& rule, Event& event) const {
+void Timeline::judge(StreamPosition moment, const Rule& rule, Event& event) const {
   const std::int64_t steps = now_.steps - moment.steps;
   const std::int64_t output = now_.output - moment.output;
   const bool ended = closed_ > moment.order;

@@ -67,7 +67,7 @@ class Unpacker {
   }
 
  private:
-  struct Feed {
+  struct ArchiveInput {
     Stream& stream;
     bool head_given = false;
     std::string problem;
@@ -100,7 +100,7 @@ class Unpacker {
   }
 
   static la_ssize_t feed_archive(archive*, void* context, const void** buffer) {
-    Feed& feed = *static_cast<Feed*>(context);
+    ArchiveInput& feed = *static_cast<ArchiveInput*>(context);
     try {
       const std::string_view bytes =
           std::exchange(feed.head_given, true) ? feed.stream.next() : feed.stream.head;
@@ -124,7 +124,7 @@ class Unpacker {
                                archive_read_support_filter_xz, archive_read_support_filter_bzip2,
                                archive_read_support_format_raw, archive_read_support_format_empty})
       support(reader.get());
-    Feed feed{stream};
+    ArchiveInput feed{stream};
     const auto fail = [&] {
       const char* reason = archive_error_string(reader.get());
       return InputError(!feed.problem.empty() ? feed.problem

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "colldiag/base/error.hpp"
+#include "colldiag/base/files.hpp"
 #include "colldiag/base/text.hpp"
 
 namespace colldiag {
@@ -24,11 +25,6 @@ std::set<std::string> json_files_under(const std::string& folder) {
 }
 
 }  // namespace
-
-bool is_folder(const std::string& path) {
-  std::error_code absent;
-  return std::filesystem::is_directory(path, absent);
-}
 
 Report load_run(const std::string& path) {
   Report report = load_report(path);

@@ -41,10 +41,8 @@ std::uint64_t bytes_in(const ReplayCall& call, const std::vector<ReplayGroup>& g
 
 /// "allgather 262400 x float on 4 ranks", "send 1024 x bfloat16".
 std::string replay_name(const ReplayCall& call, const std::vector<ReplayGroup>& groups) {
-  const std::string data = fmt::format("{} x {}", call.count, name_of(call.type));
-  return call.receiver
-             ? "send " + data
-             : fmt::format("{} {} on {} ranks", name_of(call.collective), data, size_of_group(call, groups));
+  return call.receiver ? call.words()
+                       : fmt::format("{} on {} ranks", call.words(), size_of_group(call, groups));
 }
 
 /// No source records the reduction or the placement, so a call's repeats take turns with them.

@@ -13,7 +13,7 @@
 namespace colldiag::run {
 namespace {
 
-constexpr const char* kRollCall = "roll";
+constexpr const char* kLivenessPing = "alive";
 
 /// A rank 0 that is stuck this long past its deadline, as on a dead file system, stops its pings.
 constexpr double kPingsPastDeadlineS = 30;
@@ -85,7 +85,7 @@ void Cluster::receive(int rank, const Message& message) {
     if (message.key != build_name()) return other_builds_[message.key].push_back(rank);
     facts_.emplace_back(json::decode<RankFacts>(message.body)).rank = rank;
   } else if (message.verb == Verb::ping) {
-    peer.on_roll = peer.on_roll || message.body == kRollCall;
+    peer.answered = peer.answered || message.body == kLivenessPing;
   } else if (message.verb == Verb::leave) {
     replaced_ = true;
     stop_everything("rank 0 was suspended", kSignalGraceS);
@@ -241,14 +241,14 @@ std::vector<int> Cluster::lost_ranks() const {
   return ranks;
 }
 
-std::vector<int> Cluster::call_roll() {
-  for (auto& [rank, peer] : peers_) peer.on_roll = false;
-  ping_all(kRollCall);
+std::vector<int> Cluster::silent_ranks() {
+  for (auto& [rank, peer] : peers_) peer.answered = false;
+  ping_all(kLivenessPing);
   std::vector<int> silent;
   pump_until([&] {
     silent.clear();
     for (const auto& [rank, peer] : peers_) {
-      if (!peer.on_roll && !peer.lost) silent.push_back(rank);
+      if (!peer.answered && !peer.lost) silent.push_back(rank);
     }
     return silent.empty();
   });

@@ -25,18 +25,18 @@ std::string Presence::name_of_rank(int rank) const {
   return "colldiag-" + digest(job_ + "\n" + std::to_string(rank));
 }
 
-Presence::Roll Presence::call_roll(int size) const {
+Presence::LocalRanks Presence::ping_local_ranks(int size) const {
   std::vector<std::pair<int, LineStream>> calls;
   for (int rank = 0; rank < size; ++rank) {
     if (Fd socket = connect_locally(name_of_rank(rank))) calls.emplace_back(rank, std::move(socket));
   }
   const Deadline answered_by = Deadline::in(1);
-  Roll roll;
+  LocalRanks local;
   for (auto& [rank, call] : calls) {
     call.pump();
-    (call.receive(answered_by) ? roll.running : roll.frozen).push_back(rank);
+    (call.receive(answered_by) ? local.running : local.frozen).push_back(rank);
   }
-  return roll;
+  return local;
 }
 
 }  // namespace colldiag::run

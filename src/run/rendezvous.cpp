@@ -274,27 +274,27 @@ RendezvousResult Rendezvous::report_stall() const {
   launch.problem = "the launcher's store, or the lookup of rank 0's name, did not answer";
   if (!presence_ || shared_->store_open_at > 0 || stop_signal() != 0) return result;
 
-  const Presence::Roll roll = presence_->call_roll(launcher_.processes);
+  const Presence::LocalRanks local = presence_->ping_local_ranks(launcher_.processes);
   launch.problem = fmt::format("{} did not return; {} of {} had started on {}",
                                launcher_.route == Route::mpi ? "MPI_Init" : "the launcher's barrier",
-                               format_ranks(roll.running), launcher_.processes, probe::host_name());
-  if (std::ssize(roll.running) >= launcher_.local_size || roll.running.empty()) {
+                               format_ranks(local.running), launcher_.processes, probe::host_name());
+  if (std::ssize(local.running) >= launcher_.local_size || local.running.empty()) {
     // The fault is on another host. If a rank there reports it, the launcher ends this one first.
     if (launcher_.process == 0 && sleep_unless_stopped(3)) result.role = Role::wait;
     return result;
   }
-  launch.missing = roll.frozen;
+  launch.missing = local.frozen;
   const int first = launcher_.process - launcher_.local_rank.value_or(0);
   const bool in_one_block =
-      roll.running.front() >= first && roll.running.back() < first + launcher_.local_size;
-  if (in_one_block && std::ssize(roll.running) + std::ssize(roll.frozen) < launcher_.local_size) {
+      local.running.front() >= first && local.running.back() < first + launcher_.local_size;
+  if (in_one_block && std::ssize(local.running) + std::ssize(local.frozen) < launcher_.local_size) {
     launch.missing.clear();
     for (int rank = first; rank < first + launcher_.local_size; ++rank) {
-      if (!std::ranges::binary_search(roll.running, rank)) launch.missing.push_back(rank);
+      if (!std::ranges::binary_search(local.running, rank)) launch.missing.push_back(rank);
     }
   }
   launch.absent_hosts = {{probe::host_name(), launch.missing}};
-  result.role = launcher_.process == roll.running.front() ? Role::report : Role::wait;
+  result.role = launcher_.process == local.running.front() ? Role::report : Role::wait;
   return result;
 }
 

@@ -72,7 +72,7 @@ std::vector<Dial> start_dials(const RootAddress& root, std::string& problem) {
   return dials;
 }
 
-void shake_hands(Dial& dial, Link& link, const std::string& line, JobKey& key, const Claim& claim) {
+void continue_handshake(Dial& dial, Link& link, const std::string& line, JobKey& key, const Claim& claim) {
   using enum Handshake::State;
   if (!dial.handshake) dial.handshake.emplace(KeyExchange::Side::client, link);
   const Handshake::State state = dial.handshake->advance(line, link, key);
@@ -104,7 +104,7 @@ bool advance(Dial& dial, Link& link, JobKey& key, const Claim& claim) {
   const auto line = link.stream.take();
   if (line && dial.claimed) return is_admitted(dial, *line);
   if (line) {
-    shake_hands(dial, link, *line, key, claim);
+    continue_handshake(dial, link, *line, key, claim);
   } else if (!link.stream.open()) {
     dial.fail(RootFailure::unreachable,
               link.stream.altered() ? "a message was altered on its way" : "it closed the connection");

@@ -206,7 +206,7 @@ void WorkerGroup::relay_all() {
   for (Slot& slot : slots_) relay(slot);
 }
 
-void WorkerGroup::absorb(std::string_view output) {
+void WorkerGroup::take_output(std::string_view output) {
   printed_ = true;
   scanner_.feed(output);
   nccl_choices_.feed(output);
@@ -230,7 +230,7 @@ void WorkerGroup::pump() {
   if (!child_) return;
   const std::optional<int> status = child_->status();  // first, so that its last output is read below
   for (std::string output; !(output = child_->read_output()).empty();) {
-    if (!kill_deadline_) absorb(output);  // what it prints about being killed is no evidence
+    if (!kill_deadline_) take_output(output);  // what it prints about being killed is no evidence
     if (!status) break;
   }
   if (listener_) admit_nested_workers();
@@ -264,7 +264,7 @@ void WorkerGroup::deliver(const Message& message) {
 void WorkerGroup::kill() {
   if (over() || kill_deadline_) return;
   if (!child_) return report_end({});  // its daemon was never asked for
-  absorb(child_->read_output());
+  take_output(child_->read_output());
   kill_deadline_ = Deadline::in(kKillTimeoutS);
   bool all_attached = true;
   std::vector<pid_t> pids;

@@ -195,7 +195,7 @@ std::optional<BandwidthModel> over_pcie(const Graph& graph, const Workload& work
   for (const std::string& gpu : gpus) {
     if (capable_rate(graph.part(graph.find(gpu))).gbs <= 0 || uses_c2c(graph, graph.find(gpu)))
       return std::nullopt;
-    for (const int part : graph.lineage(graph.find(gpu))) ++gpus_below[part];
+    for (const int part : graph.path_to_root(graph.find(gpu))) ++gpus_below[part];
   }
   BandwidthModel model{.latency_us = 100 + 10.0 * workload.ranks};
   double gts = INFINITY;

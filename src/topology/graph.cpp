@@ -64,7 +64,7 @@ const NumaNode* Graph::numa_node(const std::string& bus_id) const {
   return found == topology_.numa_nodes.end() ? nullptr : &*found;
 }
 
-std::vector<int> Graph::lineage(int index) const {
+std::vector<int> Graph::path_to_root(int index) const {
   std::vector<int> parts;
   for (; index != kNoPart; index = parent(index)) parts.push_back(index);
   return parts;
@@ -84,7 +84,7 @@ std::string Graph::title(const std::string& bus_id) const {
 
 std::string Graph::place(int index) const {
   std::vector<std::string> steps;
-  for (const int above : lineage(index)) {
+  for (const int above : path_to_root(index)) {
     if (part(above).kind != PartKind::machine) steps.insert(steps.begin(), title(above));
   }
   return join(steps, " > ");
@@ -120,7 +120,7 @@ NvLinkWay Graph::nvlink(const std::string& a, const std::string& b) const {
 }
 
 PcieRoute Graph::pcie_route(const std::string& a, const std::string& b) const {
-  PcieRoute route{.up = lineage(find(a)), .down = lineage(find(b))};
+  PcieRoute route{.up = path_to_root(find(a)), .down = path_to_root(find(b))};
   while (!route.up.empty() && !route.down.empty() && route.up.back() == route.down.back()) {
     route.top = route.up.back();
     route.up.pop_back();

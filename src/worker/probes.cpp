@@ -56,10 +56,11 @@ Inventory find_nccl(const InventorySpec& spec) {
   using enum NcclSource;
   const NcclLibrary loaders =
       spec.nccl == loader || spec.both_nccls ? NcclApi(loader).describe() : NcclLibrary{};
-  const bool has_pytorchs = !value_of(current_environment(), probe::kPytorchNcclVariable).empty();
-  const NcclSource wanted = spec.nccl == loader && loaders.path.empty() && has_pytorchs ? pytorch : spec.nccl;
+  const bool has_pytorch_nccl = !value_of(current_environment(), probe::kPytorchNcclVariable).empty();
+  const NcclSource wanted =
+      spec.nccl == loader && loaders.path.empty() && has_pytorch_nccl ? pytorch : spec.nccl;
   Inventory inventory{.nccl = wanted == loader ? loaders : NcclApi(wanted).describe()};
-  if (!spec.both_nccls || !has_pytorchs) return inventory;
+  if (!spec.both_nccls || !has_pytorch_nccl) return inventory;
   for (const NcclLibrary& other : {loaders, NcclApi(pytorch).describe()}) {
     if (other.error.empty() && other.path != inventory.nccl.path) inventory.other_nccl = other;
   }

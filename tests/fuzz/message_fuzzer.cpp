@@ -14,7 +14,7 @@ namespace {
 
 using namespace colldiag;
 
-void shake_hands(const std::vector<std::string>& lines, KeyExchange::Side side) {
+void continue_handshake(const std::vector<std::string>& lines, KeyExchange::Side side) {
   auto [ours, theirs] = socket_pair();
   run::Link link{LineStream(std::move(ours))};
   run::JobKey key(std::string("a key that the input does not have"));
@@ -38,7 +38,8 @@ void decode_requests(const std::string& text) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   const std::vector<std::string> lines = split({reinterpret_cast<const char*>(data), size}, "\n");
   if (lines.empty()) return 0;
-  for (const auto side : {KeyExchange::Side::client, KeyExchange::Side::server}) shake_hands(lines, side);
+  for (const auto side : {KeyExchange::Side::client, KeyExchange::Side::server})
+    continue_handshake(lines, side);
   if (LineCipher({}, {1}).open(lines[0])) __builtin_trap();
   run::JobTracker tracker(
       1, {.ranks = {0, 1, 2}, .nested_mpi = true, .joint_mpi_name = size % 2 == 0 ? "" : "a"}, {0, 0, 2},

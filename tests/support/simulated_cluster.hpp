@@ -143,25 +143,25 @@ class Cluster : public run::Runner {
     return rails;
   }
 
-  Reach reach(int from, int to) const {
+  ProbeOutcome reach(int from, int to) const {
     const auto either = [&](Defect defect) { return has(from, defect) || has(to, defect); };
     const bool split = (from < scenario_.split_at) != (to < scenario_.split_at);
     if (split || either(Defect::unreachable) ||
         scenario_.dropped_pairs.contains({NodeId::at(from), NodeId::at(to)}))
-      return Reach::dropped;
-    if (either(Defect::frozen)) return Reach::stalled;
-    return either(Defect::black_hole) ? Reach::too_large
-           : either(Defect::corrupt)  ? Reach::corrupt
-                                      : Reach::pass;
+      return ProbeOutcome::dropped;
+    if (either(Defect::frozen)) return ProbeOutcome::stalled;
+    return either(Defect::black_hole) ? ProbeOutcome::too_large
+           : either(Defect::corrupt)  ? ProbeOutcome::corrupt
+                                      : ProbeOutcome::pass;
   }
 
   Probe probe(const worker::tcp::DialSpec& spec, int to) {
     Probe probe{spec.node, NodeId::at(to), reach(spec.node.number(), to), spec.measure_s > 0};
     const bool first_try = spec.timeout_s == NetworkSettings{}.probe_timeout.seconds;
     const bool hiccup = first_try && chance() < scenario_.hiccups;
-    if (hiccup && !probe.timed) probe.outcome = Reach::dropped;
-    if (probe.outcome == Reach::too_large) probe.passing_mtu = 1500;
-    if (probe.outcome != Reach::pass) {
+    if (hiccup && !probe.timed) probe.outcome = ProbeOutcome::dropped;
+    if (probe.outcome == ProbeOutcome::too_large) probe.passing_mtu = 1500;
+    if (probe.outcome != ProbeOutcome::pass) {
       probe.error = "simulated";
       return probe;
     }

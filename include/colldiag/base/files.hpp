@@ -19,6 +19,7 @@ std::string read_input_file(const std::string& path, std::uint64_t max_bytes);
 std::vector<std::string> list_directory(const std::string& path);
 
 bool path_exists(const std::string& path);
+bool is_folder(const std::string& path);
 
 /// Where a symbolic link points; empty if it is not one.
 std::string read_link(const std::string& path);

@@ -25,7 +25,7 @@ class SweepJob {
 
  private:
   /// The samples of one point, until every worker's is in.
-  struct Gathering {
+  struct PartialPoint {
     std::vector<std::pair<int, Point>> by_rank;
     int ranks = 1;
   };
@@ -43,7 +43,7 @@ class SweepJob {
   std::vector<Trial> trials_;
   std::optional<run::JobId> id_;
   std::map<int, std::size_t> samples_from_;
-  std::map<std::size_t, Gathering> gathering_;
+  std::map<std::size_t, PartialPoint> partial_points_;
   std::map<std::size_t, std::size_t> swept_by_;  ///< workers, by case
   std::map<int, ProcessTrace> traces_;
 };

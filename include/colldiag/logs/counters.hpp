@@ -42,7 +42,7 @@ class Counters {
 
   /// The counter, if the value is a step of it.
   const Counter* advance(std::uint64_t key, double value, int rises_needed, std::uint64_t line);
-  bool beats(std::uint64_t key, double seconds);
+  bool is_heartbeat(std::uint64_t key, double seconds);
 
   bool had_a_counter_ = false;
   static constexpr std::size_t kCounters = 1024;

@@ -51,8 +51,8 @@ class EventStore {
     std::set<int> other_ranks;
     std::set<int> tasks;  ///< the labels of lines that gave no rank
     std::set<int> local_ranks;
-    Moment first;
-    Moment last;
+    StreamPosition first;
+    StreamPosition last;
     int attempt = 0;
     bool replaced = false;  ///< a later attempt took the place of its own
     bool supervised = false;
@@ -62,7 +62,7 @@ class EventStore {
     std::uint64_t lines = 0;
     std::vector<std::size_t> events;
     std::size_t latest = 0;
-    Moment last;
+    StreamPosition last;
     int times_outlived = 0;
   };
 

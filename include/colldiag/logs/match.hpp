@@ -20,7 +20,7 @@ struct Match {
   std::string value(const std::string& name) const { return value_of(event->values, name); }
 
   /// Whether what the job did afterwards shows that this did not stop it.
-  bool is_outlived() const;
+  bool job_continued_after() const;
 
   /// Whether it shows that its attempt failed.
   bool is_failure() const;

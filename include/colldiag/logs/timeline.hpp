@@ -16,7 +16,7 @@ inline constexpr std::int64_t kStepsOfRunningJob = 10;
 inline constexpr std::int64_t kOutputOfRunningJob = 150;
 
 /// A point in a stream, by how much of each kind of line came before it.
-struct Moment {
+struct StreamPosition {
   std::int64_t order = 0;
   std::int64_t steps = 0;
   std::int64_t heartbeats = 0;
@@ -38,16 +38,16 @@ class Timeline {
   Boundary note_step(const Step& step, const Line& line);
   /// For the roles from `launch` on.
   Boundary note_sign(Role role, const Line& line);
-  Moment note_event(const Rule& rule, const Event& event, std::uint64_t line);
+  StreamPosition note_event(const Rule& rule, const Event& event, std::uint64_t line);
   void begin_attempt();
 
   /// After so many steps, more of them tell nothing new about any event.
   bool is_settled() const;
 
   /// Fills in what followed an event of the current attempt.
-  void judge(Moment moment, const Rule& rule, Event& event) const;
+  void judge(StreamPosition moment, const Rule& rule, Event& event) const;
   /// Whether the job has worked on since then, for as long as this kind of event asks.
-  bool worked_since(Moment moment, const Rule& rule) const;
+  bool worked_since(StreamPosition moment, const Rule& rule) const;
 
   std::int64_t output() const { return now_.output; }
   /// Whether a job had been launched or had worked before the first death.
@@ -60,7 +60,7 @@ class Timeline {
   bool steps_precede_death();
 
  private:
-  struct Death {
+  struct FatalLine {
     std::uint64_t line = 0;
     std::int64_t order = 0;
     std::optional<double> time;
@@ -70,18 +70,18 @@ class Timeline {
     std::int64_t old_steps = 0;  ///< of counters that ran before it
   };
 
-  Moment now_;
-  Moment start_;
-  Moment last_event_;
+  StreamPosition now_;
+  StreamPosition start_;
+  StreamPosition last_event_;
   std::int64_t ready_ = 0;  ///< this and the next four are values of Moment::order
   std::int64_t launched_ = 0;
   std::int64_t finished_ = 0;
   std::int64_t closed_ = 0;
   std::int64_t last_failure_ = 0;
   std::int64_t steps_at_end_ = 0;
-  std::optional<Moment> failure_;  ///< the first that the job has not outlived
-  bool cancelled_ = false;         ///< that failure is a cancellation
-  std::optional<Death> death_;
+  std::optional<StreamPosition> failure_;  ///< the first that the job has not outlived
+  bool cancelled_ = false;                 ///< that failure is a cancellation
+  std::optional<FatalLine> death_;
   std::optional<double> earlier_death_time_;
   LogStage stage_ = LogStage::work;
   bool has_started_ = false;

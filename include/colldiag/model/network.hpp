@@ -82,7 +82,7 @@ struct HostNetwork {
 using NodeId = Index<struct NodeTag>;
 
 /// How a probe ended.
-enum class Reach {
+enum class ProbeOutcome {
   pass,
   refused,    ///< the connection was answered with a reset
   no_route,   ///< a kernel or a router said that there is no way
@@ -92,7 +92,7 @@ enum class Reach {
   too_large,  ///< small packets pass and full-sized ones are dropped
   corrupt,
 };
-constexpr auto names_of(Reach) {
+constexpr auto names_of(ProbeOutcome) {
   return std::array{"pass", "refused", "no-route", "dropped", "closed", "stalled", "too-large", "corrupt"};
 }
 
@@ -100,7 +100,7 @@ constexpr auto names_of(Reach) {
 struct Probe {
   NodeId from;
   NodeId to;
-  Reach outcome = Reach::pass;
+  ProbeOutcome outcome = ProbeOutcome::pass;
   bool timed = false;
   bool again = false;  ///< run to confirm or clear a suspicion
   double gbs = 0;

@@ -25,6 +25,9 @@ struct ReplayCall {
   std::uint32_t number = 0;  ///< within its case; it chooses the data
   int round = 0;             ///< a rank enqueues the calls of one round back to back
   COLLDIAG_FIELDS(collective, type, count, group, root, receiver, reduction, in_place, number, round)
+
+  /// "allgather 262400 x float", "send 1024 x bfloat16".
+  std::string words() const;
 };
 
 /// What `check --replay` read.

@@ -8,8 +8,6 @@
 
 namespace colldiag {
 
-bool is_folder(const std::string& path);
-
 /// Loads the runs one at a time: the files that are named, and the .json files under the folders that are.
 /// Comparisons in a folder are skipped, and a file there that cannot be loaded is returned as a required gap.
 /// Throws InputError for a named file that cannot be loaded, and for a folder without a run.

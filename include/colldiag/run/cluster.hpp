@@ -48,7 +48,7 @@ class Cluster final : public Runner {
 
   /// Waits until every rank has answered a new ping or is lost. Gives those that had done neither when the
   /// run was cut short.
-  std::vector<int> call_roll();
+  std::vector<int> silent_ranks();
 
   /// This process was silent for so long that the deputy has written the report.
   bool replaced() const { return replaced_; }
@@ -75,7 +75,7 @@ class Cluster final : public Runner {
     bool unreachable = false;
     bool greeted = false;
     int unanswered = 0;  ///< pings since it last sent anything
-    bool on_roll = true;
+    bool answered = true;
   };
 
   void send(int rank, const Message& message);

@@ -14,13 +14,13 @@ class Presence {
  public:
   Presence(std::string job, int rank);
 
-  struct Roll {
+  struct LocalRanks {
     std::vector<int> running;
     std::vector<int> frozen;  ///< they have started, and do not answer
   };
 
   /// Asks the ranks of this host, among ranks 0 to `size` - 1.
-  Roll call_roll(int size) const;
+  LocalRanks ping_local_ranks(int size) const;
 
  private:
   std::string name_of_rank(int rank) const;

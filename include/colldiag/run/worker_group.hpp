@@ -61,7 +61,7 @@ class WorkerGroup {
   void admit_nested_workers();
   void relay(Slot& slot);
   void relay_all();
-  void absorb(std::string_view output);
+  void take_output(std::string_view output);
   void report_activity();
   void withhold_output(Exit& exit) const;
   void report_end(Exit exit);

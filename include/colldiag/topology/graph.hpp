@@ -50,7 +50,7 @@ class Graph {
   const NumaNode* numa_node(const std::string& bus_id) const;
 
   /// A part and its ancestors, nearest first.
-  std::vector<int> lineage(int index) const;
+  std::vector<int> path_to_root(int index) const;
 
   /// "GPU 1 (0000:05:00.0)", "PCIe switch 0000:01:00.0", "NUMA 0".
   std::string title(int index) const;

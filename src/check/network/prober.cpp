@@ -91,7 +91,7 @@ void Prober::dial(const Targets& targets, ProbeMode mode) {
     probe.again = mode.again;
     ++survey_.connections;
     const bool has_room = survey_.probes.size() < kMaxProbesPerHost * survey_.endpoints.size();
-    if (mode.keep_passes || (probe.outcome != Reach::pass && has_room))
+    if (mode.keep_passes || (probe.outcome != ProbeOutcome::pass && has_room))
       survey_.probes.push_back(std::move(probe));
   });
   note_ends(context_.runner.run(std::move(job)));

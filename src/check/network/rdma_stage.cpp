@@ -169,8 +169,8 @@ class RdmaProber {
       std::tie(probe.from, probe.to) = id % 2 == 0 ? std::pair(link.a, link.b) : std::pair(link.b, link.a);
       probe.timed = mode.timed;
       probe.again = mode.again;
-      if (probe.outcome != Reach::pass || peer->second.wrong_bytes == 0) continue;
-      probe.outcome = Reach::corrupt;
+      if (probe.outcome != ProbeOutcome::pass || peer->second.wrong_bytes == 0) continue;
+      probe.outcome = ProbeOutcome::corrupt;
       probe.error = count_of(peer->second.wrong_bytes, "byte") + " arrived wrong";
     }
     return probes;
@@ -183,7 +183,7 @@ class RdmaProber {
       for (const Probe& probe : probes[i]) {
         any = true;
         ++links[i].survey->connections;
-        if (mode.keep_passes || probe.outcome != Reach::pass) links[i].survey->probes.push_back(probe);
+        if (mode.keep_passes || probe.outcome != ProbeOutcome::pass) links[i].survey->probes.push_back(probe);
       }
     }
     return any;
@@ -231,10 +231,10 @@ class RdmaProber {
     std::vector<RdmaLink> links;
     for (Survey& rail : evidence_.rails) {
       const auto failed = std::ranges::find_if(rail.probes, [](const Probe& probe) {
-        return probe.again && !probe.timed && probe.outcome != Reach::pass;
+        return probe.again && !probe.timed && probe.outcome != ProbeOutcome::pass;
       });
       if (failed == rail.probes.end()) continue;
-      if (failed->outcome == Reach::too_large) {
+      if (failed->outcome == ProbeOutcome::too_large) {
         for (const int mtu : {2048, 1024, 512, 256})
           links.push_back({&rail, failed->from, failed->to, {}, mtu});
         continue;
@@ -251,9 +251,9 @@ class RdmaProber {
     }
     const std::vector<std::vector<Probe>> probes = connect(links, {});
     for (std::size_t i = 0; i < links.size(); ++i) {
-      evidence_.alternatives.push_back({links[i].survey->job, links[i].gid_index, links[i].max_mtu,
-                                        std::ranges::count(probes[i], Reach::pass, &Probe::outcome) == 2,
-                                        links[i].a});
+      evidence_.alternatives.push_back(
+          {links[i].survey->job, links[i].gid_index, links[i].max_mtu,
+           std::ranges::count(probes[i], ProbeOutcome::pass, &Probe::outcome) == 2, links[i].a});
     }
   }
 
@@ -279,7 +279,7 @@ class RdmaProber {
     };
     probe_links({link(0, 1)}, {});
     std::vector<RdmaLink> links;
-    const bool met = std::ranges::count(across.probes, Reach::pass, &Probe::outcome) > 0;
+    const bool met = std::ranges::count(across.probes, ProbeOutcome::pass, &Probe::outcome) > 0;
     for (std::size_t other = 2; !met && other < rails.size(); ++other)
       links.insert(links.end(), {link(0, other), link(1, other)});
     probe_links(links, {});

@@ -161,9 +161,9 @@ class Session {
   bool stop() {
     const std::map<int, worker::JobAnswer> answers = ask(JobTurn::stop);
     const auto refusals = std::ranges::count_if(answers, [](const auto& own) { return own.second.refused; });
-    const auto lookers =
+    const auto sampling_hosts =
         std::ranges::count_if(latest_looks_, [](const auto& own) { return own.second.problem.empty(); });
-    if (refusals >= lookers) return false;
+    if (refusals >= sampling_hosts) return false;
     run_.job->stopped = true;
     await_ends(kAfterSuccessS);
     return true;

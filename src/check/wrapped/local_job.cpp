@@ -120,7 +120,7 @@ HostLook LocalJob::look(JobTurn turn, double rest_s) {
 }
 
 /// By this host's own looks, whatever rank 0 says.
-bool LocalJob::has_stood_still() {
+bool LocalJob::made_no_progress() {
   const double long_enough_s = inputs_.stuck_for_s / 2;
   if (latest_.empty() || now_s() > latest_[0].began_s + latest_[0].window_s + inputs_.rest_s)
     look(JobTurn::glance, 0);
@@ -131,7 +131,7 @@ bool LocalJob::has_stood_still() {
 }
 
 bool LocalJob::stop() {
-  if (!inputs_.may_stop || !observer_ || !has_stood_still()) return false;
+  if (!inputs_.may_stop || !observer_ || !made_no_progress()) return false;
   // Where each rank has a `colldiag run` of its own, this is the one that has watched them all.
   folder_.put(JobNote::stop, json::encode(observer_->signal_ranks(SIGTERM)));
   observer_->signal_ranks(SIGCONT);

@@ -54,7 +54,7 @@ bool was_written_by_run(const fs::path& path) {
   }
 }
 
-std::string place_for(const fs::path& folder, const std::string& name) {
+std::string path_for(const fs::path& folder, const std::string& name) {
   const bool is_taken = path_exists(folder / name) && !was_written_by_run(folder / name);
   return folder / ((is_taken ? kPrefixIfTaken : "") + name);
 }
@@ -68,11 +68,11 @@ void emit_or_say_why_not(const Outputs& outputs, const Report& report) {
 }
 
 void write_report(const fs::path& folder, const Report& report) {
-  const std::string page = place_for(folder, "report.html");
+  const std::string page = path_for(folder, "report.html");
   const bool has_page = !report.run.job->has_succeeded() || path_exists(page);
-  emit_or_say_why_not({.json = place_for(folder, "report.json"),
+  emit_or_say_why_not({.json = path_for(folder, "report.json"),
                        .html = has_page ? page : "",
-                       .action = place_for(folder, "action.env")},
+                       .action = path_for(folder, "action.env")},
                       report);
 }
 
@@ -109,18 +109,17 @@ void ReportFolder::set_earlier_run_aside(const RunSetup& setup) {
 }
 
 std::string ReportFolder::report_in(const std::string& path) {
-  return place_for(path, "report.json");
+  return path_for(path, "report.json");
 }
 
 fs::file_time_type ReportFolder::time_of_action(const std::string& path) {
   std::error_code ignored;
-  return fs::last_write_time(place_for(path, "action.env"), ignored);
+  return fs::last_write_time(path_for(path, "action.env"), ignored);
 }
 
 bool ReportFolder::holds_failure_of_another() const {
   return !notes_.get(run::JobNote::reported) && time_of_action(setup_.out) != setup_.action_time_at_start &&
-         contains(read_system_file(place_for(setup_.out, "action.env")).value_or(""),
-                  "COLLDIAG_VERDICT=fail");
+         contains(read_system_file(path_for(setup_.out, "action.env")).value_or(""), "COLLDIAG_VERDICT=fail");
 }
 
 void ReportFolder::make() {
@@ -131,7 +130,7 @@ void ReportFolder::make() {
 
 std::string ReportFolder::save(const std::map<std::string, worker::Evidence>& evidence) {
   make();
-  const std::string folder = place_for(path_, "evidence");
+  const std::string folder = path_for(path_, "evidence");
   std::size_t record_bytes = 0;
   bool has_any = false;
   try {
@@ -180,7 +179,7 @@ void ReportFolder::publish(const Report& report) {
   render::Style style = render::stdout_style();
   style.color = style.color && render::terminal_width(STDERR_FILENO) > 0;
   write_stream(STDERR_FILENO, "\n" + render::run_report(report, style) +
-                                  "report: " + printable(place_for(path_, "report.json")) + "\n");
+                                  "report: " + printable(path_for(path_, "report.json")) + "\n");
   if (is_first) notes_.put(run::JobNote::reported);
 }
 

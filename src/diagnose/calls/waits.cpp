@@ -10,7 +10,7 @@
 namespace colldiag::diagnose {
 namespace {
 
-enum class Stand { inside, awaited, finished };
+enum class WaitState { inside, awaited, finished };
 
 bool is_transfer(const Call& call) {
   return call.operation.ends_with("send") || call.operation.ends_with("recv");
@@ -23,25 +23,26 @@ bool is_running(const JobCalls& job, const RankCalls& rank, const Call& call) {
          std::all_of(rank.unfinished.data(), &call + 1, batched);
 }
 
-Stand stand_in_collective(const JobCalls& job, const RankCalls& rank, const Call& call) {
-  if (rank.presence != Presence::reported) return Stand::awaited;
+WaitState stand_in_collective(const JobCalls& job, const RankCalls& rank, const Call& call) {
+  if (rank.presence != Presence::reported) return WaitState::awaited;
   for (const Call& own : rank.unfinished) {
     if (own.group != call.group || own.peer) continue;
-    if (own.number == 0 || call.number == 0) return Stand::inside;
-    if (own.number > call.number) return Stand::finished;
-    return own.number == call.number && is_running(job, rank, own) ? Stand::inside : Stand::awaited;
+    if (own.number == 0 || call.number == 0) return WaitState::inside;
+    if (own.number > call.number) return WaitState::finished;
+    return own.number == call.number && is_running(job, rank, own) ? WaitState::inside : WaitState::awaited;
   }
   const auto entered = rank.entered.find(call.group);
-  return entered != rank.entered.end() && call.number > 0 && entered->second >= call.number ? Stand::finished
-                                                                                            : Stand::awaited;
+  return entered != rank.entered.end() && call.number > 0 && entered->second >= call.number
+             ? WaitState::finished
+             : WaitState::awaited;
 }
 
-Stand stand_in_transfer(const JobCalls& job, const RankCalls& peer, int from, const Call& call) {
+WaitState stand_in_transfer(const JobCalls& job, const RankCalls& peer, int from, const Call& call) {
   const auto answers = [&](const Call& own) {
     return own.group == call.group && own.peer == from &&
            own.operation.ends_with("send") != call.operation.ends_with("send") && is_running(job, peer, own);
   };
-  return std::ranges::any_of(peer.unfinished, answers) ? Stand::inside : Stand::awaited;
+  return std::ranges::any_of(peer.unfinished, answers) ? WaitState::inside : WaitState::awaited;
 }
 
 class WaitList {
@@ -61,9 +62,10 @@ class WaitList {
     for (const int number : call.peer || group == groups_.end() ? peer : group->second->ranks) {
       const RankCalls* member = job_.find(number);
       if (member == nullptr || number == rank.rank) continue;
-      const Stand stand = call.peer ? stand_in_transfer(job_, *member, rank.rank, call)
-                                    : stand_in_collective(job_, *member, call);
-      if (stand != Stand::inside) (stand == Stand::awaited ? wait.awaited : wait.finished).push_back(number);
+      const WaitState stand = call.peer ? stand_in_transfer(job_, *member, rank.rank, call)
+                                        : stand_in_collective(job_, *member, call);
+      if (stand != WaitState::inside)
+        (stand == WaitState::awaited ? wait.awaited : wait.finished).push_back(number);
     }
     return wait;
   }

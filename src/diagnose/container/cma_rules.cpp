@@ -47,7 +47,7 @@ bool nested_job_meets(const Run& run, const CmaCase& found) {
                      [&](const Host& host) { return found.ranks.contains(host.ranks[0]); });
 }
 
-bool mpi_complained(const Run& run, const JobName& job) {
+bool mpi_logged_denial(const Run& run, const JobName& job) {
   return std::any_of(run.events.begin(), run.events.end(), [&](const Event& event) {
     return event.job == job && (suggests(event, "cma-denied") || suggests(event, "cma-unavailable"));
   });
@@ -57,7 +57,7 @@ bool mpi_complained(const Run& run, const JobName& job) {
 std::optional<MpiReaction> observed_reaction(const Run& run, const JobName& job, MpiReaction predicted) {
   const std::vector<const Trial*> trials = trials_of(run, job);
   if (std::any_of(trials.begin(), trials.end(), [](const Trial* trial) { return trial->stop.has_value(); })) {
-    if (mpi_complained(run, job) && predicted != MpiReaction::complains) return MpiReaction::aborts;
+    if (mpi_logged_denial(run, job) && predicted != MpiReaction::complains) return MpiReaction::aborts;
     return predicted == MpiReaction::aborts ? std::optional(predicted) : std::nullopt;
   }
   constexpr std::uint64_t kSurelyByCma = 64 * kKiB;
@@ -65,7 +65,7 @@ std::optional<MpiReaction> observed_reaction(const Run& run, const JobName& job,
     return largest_point(*trial) != nullptr && largest_point(*trial)->bytes >= kSurelyByCma;
   });
   if (!tried) return std::nullopt;
-  return mpi_complained(run, job) ? MpiReaction::complains : MpiReaction::copes;
+  return mpi_logged_denial(run, job) ? MpiReaction::complains : MpiReaction::copes;
 }
 
 /// The fixes, and then adding CAP_SYS_PTRACE unless the container has that already.
@@ -182,7 +182,7 @@ std::optional<Kind> silent_ucx_denial(const Run& run, const JobName& job) {
 
 /// The probes passed, so whatever MPI ran into came about after its start.
 void report_late_denial(const Run& run, const JobName& job, Findings& findings) {
-  const std::optional<Kind> kind = mpi_complained(run, job) ? Kind::cause : silent_ucx_denial(run, job);
+  const std::optional<Kind> kind = mpi_logged_denial(run, job) ? Kind::cause : silent_ucx_denial(run, job);
   if (!kind) return;
   const bool aborted = severity_in(run, job) == Severity::fail;
   Finding finding{

@@ -127,8 +127,8 @@ std::vector<FaultyLink> faulty_links(const SampledJob& job, bool moves) {
   return found;
 }
 
-bool only_trickles(const SampledJob& job) {
-  constexpr double kTrickleBytesPerS = 16 * 1024;
+bool moves_too_little_data(const SampledJob& job) {
+  constexpr double kMinBytesPerS = 16 * 1024;
   return std::ranges::all_of(job.links, [](const SampledLink& link) {
     const std::vector<ConnectionSample>& samples = link.connection->samples;
     std::size_t changes = 0;
@@ -139,7 +139,7 @@ bool only_trickles(const SampledJob& job) {
                             samples[samples.size() / 3].sent == samples.back().sent &&
                             samples[samples.size() / 3].received == samples.back().received;
     return !link.carries_data || has_ceased ||
-           (static_cast<double>(link.moved) < kTrickleBytesPerS * link.from->span_s &&
+           (static_cast<double>(link.moved) < kMinBytesPerS * link.from->span_s &&
             3 * changes < samples.size());
   });
 }

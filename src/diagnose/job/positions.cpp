@@ -65,7 +65,7 @@ class Positions {
     const auto stays = [](const SampledRank& rank) {
       return rank.thread != MainThread::active && rank.thread != MainThread::spinning;
     };
-    trickles_ = sends && only_trickles(sampled_) && std::ranges::all_of(sampled_.ranks, stays) &&
+    trickles_ = sends && moves_too_little_data(sampled_) && std::ranges::all_of(sampled_.ranks, stays) &&
                 std::ranges::none_of(job_.ranks, &RankCalls::working);
     if (sends && !trickles_) job_.motion = Motion::moving;
     if (job_.motion != Motion::moving && !counts_differ) infer_waits();

@@ -160,7 +160,7 @@ void check_gloo_connections(const Run& run, const TorchStart& start, Findings& f
 }
 
 /// The greater address calls, so a lone 127.x.x.x among 10.x.x.x is never called.
-void note_lucky_loopback(const Run& run, const TorchStart& start, Findings& findings) {
+void note_unused_loopback_address(const Run& run, const TorchStart& start, Findings& findings) {
   const auto on_loopback = [](const TorchHost& host) { return is_loopback(host.address); };
   if (!std::ranges::all_of(start.hosts, &TorchHost::gloo_works) ||
       std::ranges::all_of(start.hosts, on_loopback))
@@ -188,7 +188,7 @@ void diagnose_torch_start(const Run& run, Findings& findings) {
   check_master(run, start, findings);
   check_gloo_interface(run, start, findings);
   check_gloo_connections(run, start, findings);
-  note_lucky_loopback(run, start, findings);
+  note_unused_loopback_address(run, start, findings);
 }
 
 }  // namespace colldiag::diagnose

@@ -121,7 +121,7 @@ Analysis analyse_matches(const Run& run, const Matches& matches) {
     } else if (match.event->stage == LogStage::earlier_attempt) {
       if (match.role() <= Role::symptom && (match.is_failure() || match.form() >= Form::death))
         analysis.earlier.push_back(match);
-    } else if (match.is_outlived() || (match.rule->any_program && !run.logs.of_a_job)) {
+    } else if (match.job_continued_after() || (match.rule->any_program && !run.logs.of_a_job)) {
       continue;
     } else if (failed || match.role() == Role::warning || match.rule->scope != logs::Scope::job) {
       standing.push_back(match);

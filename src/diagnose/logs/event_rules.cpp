@@ -42,7 +42,7 @@ const Candidate* fault_behind(const Run& run, const Analysis& analysis, const Fi
 }
 
 /// Takes from the analysis what the stall accounts for. False if the lines name the culprit better.
-bool stall_prevails(const Finding& stall, Analysis& analysis) {
+bool stall_explains_log(const Finding& stall, Analysis& analysis) {
   const bool stated = analysis.find("rank-stalled") != nullptr ||
                       (analysis.first && analysis.first->rule->finding != stall.id &&
                        entry_of(analysis.first->rule->finding).names_a_culprit);
@@ -97,7 +97,7 @@ void explain_logs(const Run& run, Findings& findings) {
   const Matches timeouts = those(analysis.effects, [](const Match& s) { return s.form() == Form::timeout; });
   std::optional<Finding> stall = stall_of(run, analysis, timeouts);
   const Candidate* behind = stall ? fault_behind(run, analysis, *stall) : nullptr;
-  if (stall && behind == nullptr && !stall_prevails(*stall, analysis)) stall.reset();
+  if (stall && behind == nullptr && !stall_explains_log(*stall, analysis)) stall.reset();
   const bool any_fatal = std::ranges::any_of(
       analysis.candidates, [](const Candidate& t) { return t.is_fatal() && t.strength == Role::cause; });
 

@@ -67,7 +67,7 @@ Timing timing_of(const Run& run, const Analysis& analysis, const Candidate& faul
 }
 
 /// The out-of-memory killer ends other programs too, and the job's own end may have another cause.
-bool is_anstrangers(const Analysis& analysis, const Candidate& fault, const Matches& lines) {
+bool killed_another_program(const Analysis& analysis, const Candidate& fault, const Matches& lines) {
   const auto is_effect = [&](const Candidate& seen) {
     return seen.matches.front().rule->scope != logs::Scope::kernel &&
            (seen.id == fault.id || std::ranges::count(entry_of(fault.id).consequences, seen.id) != 0);
@@ -94,7 +94,7 @@ void add_kernel_candidates(const Run& run, const Matches& lines, Analysis& analy
       analysis.earlier.push_back(line);
       continue;
     }
-    if (is_anstrangers(analysis, *fault, lines)) {
+    if (killed_another_program(analysis, *fault, lines)) {
       fault->strength = Role::warning;
       fault->summary = "the host ran out of memory, and the kernel killed a program that is not the job's";
     }

@@ -18,7 +18,7 @@ int nccl_code(const std::string& version) {
 }
 
 /// The errors and hangs that a fault inside NCCL gives, which say nothing of their cause.
-Matches vague_failures(Analysis& analysis) {
+Matches unspecific_failures(Analysis& analysis) {
   Matches failures = those(analysis.effects, [](const Match& s) {
     return s.form() == Form::timeout || s.form() == Form::library_error;
   });
@@ -32,7 +32,7 @@ Matches vague_failures(Analysis& analysis) {
 }  // namespace
 
 void add_version_candidates(const Run& run, Analysis& analysis) {
-  const Matches failures = vague_failures(analysis);
+  const Matches failures = unspecific_failures(analysis);
   if (failures.empty()) return;
   const Matches banners = clues_of(run.logs, Fact::nccl_version);
   const Matches built_for = clues_of(run.logs, Fact::nccl_built_for);

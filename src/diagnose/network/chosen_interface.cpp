@@ -44,7 +44,7 @@ std::map<std::string, std::vector<NodeId>> shared_addresses(const Symptoms& symp
 }
 
 /// Whether the failing hosts chose an interface on another subnet than any of the good hosts did.
-bool stands_apart(const Symptoms& symptoms) {
+bool chose_another_subnet(const Symptoms& symptoms) {
   const auto subnet = [&](NodeId node) {
     const Interface& interface = symptoms.survey.endpoints[node].interface;
     return subnet_of(interface.address, interface.prefix);
@@ -71,7 +71,7 @@ bool blame_interface(const Run& run, const Symptoms& symptoms, Finding& finding)
   const auto shared = shared_addresses(symptoms);
   const std::optional<Fix> other_interface = working_interface_fix(run, FixKind::repair);
   const std::string doubt = why_host_local(chosen);
-  const bool misplaced = stands_apart(symptoms) && (other_interface || !doubt.empty());
+  const bool misplaced = chose_another_subnet(symptoms) && (other_interface || !doubt.empty());
   if (shared.empty() && !misplaced) return false;
 
   std::set<NodeId> places;

@@ -15,7 +15,7 @@ constexpr double kSlowNcclFraction = 0.7;
 constexpr double kSlowRdmaFraction = 0.7;
 
 /// The best result of one pair in one direction.
-struct Best {
+struct BestResult {
   bool passed = false;
   bool corrupt = false;
   double gbs = 0;
@@ -31,21 +31,21 @@ struct Best {
   }
 };
 
-using Bests = std::map<Pair, Best>;
+using Bests = std::map<Pair, BestResult>;
 
 /// Each pair's worse direction.
 Bests worse_directions(const Survey& survey, bool timed, const std::vector<NodeId>& nodes) {
-  std::map<std::pair<NodeId, NodeId>, Best> directions;
+  std::map<std::pair<NodeId, NodeId>, BestResult> directions;
   for (const Probe& probe : survey.probes) {
     if (probe.timed != timed || probe.from == probe.to) continue;
     if (!holds(nodes, probe.from) || !holds(nodes, probe.to)) continue;
-    Best& best = directions[{probe.from, probe.to}];
-    best.add(probe.outcome == Reach::pass, probe.gbs, probe.again, probe.cpu_wait);
-    best.corrupt = best.corrupt || probe.outcome == Reach::corrupt;
+    BestResult& best = directions[{probe.from, probe.to}];
+    best.add(probe.outcome == ProbeOutcome::pass, probe.gbs, probe.again, probe.cpu_wait);
+    best.corrupt = best.corrupt || probe.outcome == ProbeOutcome::corrupt;
   }
   Bests pairs;
   for (const auto& [ends, best] : directions) {
-    Best& pair = pairs.try_emplace({ends.first, ends.second}, best).first->second;
+    BestResult& pair = pairs.try_emplace({ends.first, ends.second}, best).first->second;
     pair.passed = pair.passed && best.passed && !best.corrupt;
     pair.gbs = std::min(pair.gbs, best.gbs);
     pair.unhindered_gbs = std::min(pair.unhindered_gbs, best.unhindered_gbs);
@@ -92,8 +92,9 @@ double least_by_rate(const Survey& survey) {
   return least;
 }
 
-Judged judge(std::vector<NodeId> nodes, const Bests& pairs, double slow_fraction, double least_gbs = 0) {
-  Judged judged{.graph = {.nodes = std::move(nodes)}, .usual_gbs = slow_fraction > 0 ? usual_rate(pairs) : 0};
+JudgedTests judge(std::vector<NodeId> nodes, const Bests& pairs, double slow_fraction, double least_gbs = 0) {
+  JudgedTests judged{.graph = {.nodes = std::move(nodes)},
+                     .usual_gbs = slow_fraction > 0 ? usual_rate(pairs) : 0};
   judged.floor_gbs = std::max(judged.usual_gbs * slow_fraction, least_gbs);
   for (const auto& [pair, best] : pairs) {
     const bool passed = best.passed && best.unhindered_gbs >= judged.floor_gbs;
@@ -117,7 +118,7 @@ void fail_shared_addresses(const Survey& survey, PairGraph& graph) {
   for (const NodeId node : graph.nodes) ++holders[address(node)];
   std::set<std::string> contested;
   for (const Probe& probe : survey.probes) {
-    if (probe.outcome != Reach::refused || !counts(survey, probe)) continue;
+    if (probe.outcome != ProbeOutcome::refused || !counts(survey, probe)) continue;
     if (holders[address(probe.to)] > 1) contested.insert(address(probe.to));
   }
   for (auto& [pair, edge] : graph.edges) {
@@ -147,12 +148,12 @@ bool counts(const Survey& survey, const Probe& probe) {
   return reported(probe.from) && reported(probe.to);
 }
 
-Judged judge_reach(const Survey& survey) {
+JudgedTests judge_reach(const Survey& survey) {
   std::vector<NodeId> nodes;
   for (std::size_t i = 0; i < survey.endpoints.size(); ++i) {
     if (!survey.endpoints[i].silent) nodes.push_back(NodeId::at(i));
   }
-  Judged judged = judge(nodes, worse_directions(survey, false, nodes), 0);
+  JudgedTests judged = judge(nodes, worse_directions(survey, false, nodes), 0);
   fail_shared_addresses(survey, judged.graph);
   return judged;
 }
@@ -176,11 +177,11 @@ double shared_loss(const Survey& survey) {
   return losses[losses.size() / 2];
 }
 
-Judged judge_speed(const Survey& survey, double slow_fraction) {
+JudgedTests judge_speed(const Survey& survey, double slow_fraction) {
   const std::vector<NodeId> nodes = attribute(judge_reach(survey).graph).good;
   const bool wanted = slow_fraction > 0;
   if (wanted && is_rail(survey)) slow_fraction = std::max(slow_fraction, kSlowRdmaFraction);
-  Judged judged =
+  JudgedTests judged =
       judge(nodes, worse_directions(survey, true, nodes), slow_fraction, wanted ? least_by_rate(survey) : 0);
   if (shared_loss(survey) > 0) {
     judged.floor_gbs = 0;
@@ -192,7 +193,7 @@ Judged judge_speed(const Survey& survey, double slow_fraction) {
   return judged;
 }
 
-Judged judge_nccl_pairs(const Narrowing& narrowing) {
+JudgedTests judge_nccl_pairs(const Narrowing& narrowing) {
   std::set<NodeId> nodes;
   Bests pairs;
   for (const GroupTest& test : narrowing.tests) {
@@ -200,7 +201,7 @@ Judged judge_nccl_pairs(const Narrowing& narrowing) {
     const Pair pair(test.nodes[0], test.nodes[1]);
     if (pair.a.number() < 0 || pair.a == pair.b || !is_place(pair.b, narrowing.nodes.size())) continue;
     nodes.insert({pair.a, pair.b});
-    Best& best = pairs[pair];
+    BestResult& best = pairs[pair];
     best.add(test.passed, test.gbs, test.again);
     best.corrupt = best.corrupt || test.corrupt;
     best.passed = best.passed && !best.corrupt;
@@ -219,12 +220,12 @@ std::vector<NodeId> failed_alone(const Narrowing& narrowing) {
   return some_work ? std::vector(failed.begin(), failed.end()) : std::vector<NodeId>();
 }
 
-std::vector<Fault> faults_of(const Judged& judged) {
+std::vector<Fault> faults_of(const JudgedTests& judged) {
   return faults_of(judged.graph, attribute(judged.graph));
 }
 
 bool joins_all_hosts(const Survey& survey) {
-  const Judged judged = judge_reach(survey);
+  const JudgedTests judged = judge_reach(survey);
   return attribute(judged.graph).good.size() == survey.endpoints.size() && faults_of(judged).empty();
 }
 

@@ -191,7 +191,7 @@ class NarrowingRules {
 
   const Run& run_;
   const Narrowing& narrowing_;
-  Judged judged_;
+  JudgedTests judged_;
   Attribution attribution_;
   std::vector<NodeId> broken_;
   std::vector<const GroupTest*> tests_;

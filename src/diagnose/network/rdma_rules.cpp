@@ -152,18 +152,19 @@ void add_alternatives(const Run& run, const Survey& rail, Finding& finding) {
 }
 
 /// A port that came up at a lower rate than its rail's others, or in a narrower slot, has a finding for that.
-bool runs_at_its_own_rate(const Survey& rail, const Judged& judged, const Probe& probe) {
+bool runs_at_its_own_rate(const Survey& rail, const JudgedTests& judged, const Probe& probe) {
   const auto rate = [](const Endpoint& endpoint) { return endpoint.interface.speed_mbps; };
   const int fastest = rate(*std::ranges::max_element(rail.endpoints, {}, rate));
   const int own = std::min(rate(rail.endpoints[probe.from]), rate(rail.endpoints[probe.to]));
   return own > 0 && own < fastest && probe.gbs >= judged.floor_gbs * own / fastest;
 }
 
-void report_rail(const Run& run, const Survey& rail, const Judged& judged, bool timed, Findings& findings) {
+void report_rail(const Run& run, const Survey& rail, const JudgedTests& judged, bool timed,
+                 Findings& findings) {
   const Attribution attribution = attribute(judged.graph);
   for (const Fault& fault : faults_of(judged.graph, attribution)) {
     const auto shows = [&](const Probe& probe) {
-      const bool bad = probe.outcome != Reach::pass || probe.gbs < judged.floor_gbs;
+      const bool bad = probe.outcome != ProbeOutcome::pass || probe.gbs < judged.floor_gbs;
       return probe.timed == timed && bad && counts(rail, probe) &&
              fault.shown_by({probe.from, probe.to}, attribution);
     };
@@ -171,7 +172,7 @@ void report_rail(const Run& run, const Survey& rail, const Judged& judged, bool 
     if (example == rail.probes.rend() || (timed && fault.shape == Fault::Shape::unconfirmed)) continue;
     std::vector<std::string> hosts = hosts_at(rail, fault.nodes);
     hosts.erase(std::unique(hosts.begin(), hosts.end()), hosts.end());
-    const bool slow = example->outcome == Reach::pass;
+    const bool slow = example->outcome == ProbeOutcome::pass;
     if (slow && runs_at_its_own_rate(rail, judged, *example)) continue;
     const auto port_at = [&](NodeId node) {
       return rail.endpoints[node].host + " " + rail.endpoints[node].interface.name;
@@ -184,9 +185,9 @@ void report_rail(const Run& run, const Survey& rail, const Judged& judged, bool 
                     .severity = slow ? Severity::warn : rdma_severity(run),
                     .summary = fmt::format(
                         "RDMA writes {} between {}{}",
-                        slow                                 ? "are slow"
-                        : example->outcome == Reach::corrupt ? "arrive damaged"
-                                                             : "fail",
+                        slow                                        ? "are slow"
+                        : example->outcome == ProbeOutcome::corrupt ? "arrive damaged"
+                                                                    : "fail",
                         run.hosts.size() == 1 ? "the ports of " + hosts[0] : format_list(hosts), between),
                     .where = where_hosts(run, hosts, interface_names(rail, fault.nodes)),
                     .evidence = {fmt::format(
@@ -203,7 +204,7 @@ void report_rail(const Run& run, const Survey& rail, const Judged& judged, bool 
     if (slow) {
       finding.id = "network-slow";
       finding.fixes = entry_of("ib-link-degraded").fixes(run);
-    } else if (example->outcome == Reach::corrupt) {
+    } else if (example->outcome == ProbeOutcome::corrupt) {
       finding.id = "wrong-data";
       finding.severity = Severity::fail;
       finding.fixes = entry_of("nic-faulty").fixes(run);
@@ -218,7 +219,7 @@ void report_rail(const Run& run, const Survey& rail, const Judged& judged, bool 
 
 void report_rails_only(const Run& run, const Survey& across, Findings& findings) {
   if (across.endpoints.size() < 2 || across.probes.empty() ||
-      std::ranges::count(across.probes, Reach::pass, &Probe::outcome) > 0)
+      std::ranges::count(across.probes, ProbeOutcome::pass, &Probe::outcome) > 0)
     return;
   const RankFacts* facts = find_rank(run, across.endpoints[0].rank);
   if (facts != nullptr && nccl_number(facts->settings, "NCCL_CROSS_NIC") == 0) return;

@@ -13,16 +13,16 @@ namespace {
 using Shape = Fault::Shape;
 
 /// Each direction's latest probe that failed or was slow, of the pairs that show the fault.
-std::vector<const Probe*> probes_showing(const Symptoms& symptoms, const Judged& judged, bool timed) {
+std::vector<const Probe*> probes_showing(const Symptoms& symptoms, const JudgedTests& judged, bool timed) {
   std::map<std::pair<NodeId, NodeId>, const Probe*> latest;
   for (const Probe& probe : symptoms.survey.probes) {
     const Pair pair(probe.from, probe.to);
     const auto edge = judged.graph.edges.find(pair);
     if (probe.timed != timed || edge == judged.graph.edges.end() || edge->second.passed) continue;
-    if (probe.outcome == Reach::pass && probe.gbs >= judged.floor_gbs) continue;
+    if (probe.outcome == ProbeOutcome::pass && probe.gbs >= judged.floor_gbs) continue;
     if (!symptoms.fault.shown_by(pair, symptoms.attribution)) continue;
     const Probe*& kept = latest[{probe.from, probe.to}];
-    if (kept == nullptr || kept->outcome != Reach::corrupt) kept = &probe;
+    if (kept == nullptr || kept->outcome != ProbeOutcome::corrupt) kept = &probe;
   }
   std::vector<const Probe*> probes;
   for (const auto& [ends, probe] : latest) probes.push_back(probe);
@@ -31,20 +31,21 @@ std::vector<const Probe*> probes_showing(const Symptoms& symptoms, const Judged&
 
 /// Wrong data if there was any, and else the most_common outcome. `pass` stands for slow.
 const Probe& typical(const std::vector<const Probe*>& probes) {
-  std::map<Reach, std::size_t> counts;
+  std::map<ProbeOutcome, std::size_t> counts;
   for (const Probe* probe : probes) ++counts[probe->outcome];
   // On a busy host, the search for a packet size that passes can time out as well.
-  if (counts.contains(Reach::too_large)) counts[Reach::too_large] += counts[Reach::stalled];
+  if (counts.contains(ProbeOutcome::too_large))
+    counts[ProbeOutcome::too_large] += counts[ProbeOutcome::stalled];
   const auto weight = [&](const Probe* p) {
-    return std::tuple(p->outcome == Reach::corrupt, counts[p->outcome], p->outcome, p->again, p->passing_mtu,
-                      p->gbs);
+    return std::tuple(p->outcome == ProbeOutcome::corrupt, counts[p->outcome], p->outcome, p->again,
+                      p->passing_mtu, p->gbs);
   };
   return **std::max_element(probes.begin(), probes.end(),
                             [&](auto* a, auto* b) { return weight(a) < weight(b); });
 }
 
 std::vector<std::string> probe_evidence(const Symptoms& symptoms) {
-  std::map<Reach, std::vector<const Probe*>> by_outcome;
+  std::map<ProbeOutcome, std::vector<const Probe*>> by_outcome;
   for (const Probe* probe : symptoms.probes) by_outcome[probe->outcome].push_back(probe);
   std::vector<std::string> lines;
   for (const auto& [outcome, probes] : by_outcome) {
@@ -53,7 +54,7 @@ std::vector<std::string> probe_evidence(const Symptoms& symptoms) {
       ways.push_back(join(hosts_at(symptoms.survey, {probe->from, probe->to}), " to "));
     const Probe& example = typical(probes);
     const std::string what =
-        outcome == Reach::pass ? "at most " + format_gbs(example.gbs) : describe_failure(example);
+        outcome == ProbeOutcome::pass ? "at most " + format_gbs(example.gbs) : describe_failure(example);
     lines.push_back(what + ": " + format_list(ways));
   }
   return lines;
@@ -71,11 +72,11 @@ std::string between(const Symptoms& symptoms) {
 }
 
 void describe_unreachable(const Symptoms& symptoms, const Probe& example, Finding& finding) {
-  const std::map<Reach, const char*> verbs{{Reach::refused, "are refused"},
-                                           {Reach::no_route, "have no route"},
-                                           {Reach::dropped, "are dropped"},
-                                           {Reach::closed, "are cut off"},
-                                           {Reach::stalled, "open, but carry no data"}};
+  const std::map<ProbeOutcome, const char*> verbs{{ProbeOutcome::refused, "are refused"},
+                                                  {ProbeOutcome::no_route, "have no route"},
+                                                  {ProbeOutcome::dropped, "are dropped"},
+                                                  {ProbeOutcome::closed, "are cut off"},
+                                                  {ProbeOutcome::stalled, "open, but carry no data"}};
   const Endpoint& from = symptoms.survey.endpoints[example.from];
   const Endpoint& to = symptoms.survey.endpoints[example.to];
   finding.id = "peer-unreachable";
@@ -86,8 +87,8 @@ void describe_unreachable(const Symptoms& symptoms, const Probe& example, Findin
       repair(fmt::format("allow TCP from {} to {} on all ports of net.ipv4.ip_local_port_range "
                          "(nft list ruleset on {}; security groups)",
                          from.interface.address, to.interface.address, to.host));
-  finding.fixes = {example.outcome == Reach::no_route ? route : firewall};
-  if (example.outcome == Reach::dropped) finding.fixes.push_back(route);
+  finding.fixes = {example.outcome == ProbeOutcome::no_route ? route : firewall};
+  if (example.outcome == ProbeOutcome::dropped) finding.fixes.push_back(route);
 }
 
 void describe_black_hole(const Symptoms& symptoms, const Probe& example, Finding& finding) {
@@ -102,7 +103,8 @@ void describe_black_hole(const Symptoms& symptoms, const Probe& example, Finding
                                           shell_quote(interface.name), example.passing_mtu))};
 }
 
-void describe_slow(const Symptoms& symptoms, const Probe& example, const Judged& judged, Finding& finding) {
+void describe_slow(const Symptoms& symptoms, const Probe& example, const JudgedTests& judged,
+                   Finding& finding) {
   const Endpoint& slow = symptoms.survey.endpoints[symptoms.fault.nodes[0]];
   finding.id = "network-slow";
   finding.summary = fmt::format("TCP {} runs at {}; {}", between(symptoms), format_gbs(example.gbs),
@@ -191,7 +193,7 @@ void add_mpi_failure(const Run& run, Finding& finding) {
                                    (nccl_too ? "NCCL and MPI then use " : "MPI then uses ") + ifname));
 }
 
-Finding finding_for(const Run& run, const Symptoms& symptoms, const Judged& judged) {
+Finding finding_for(const Run& run, const Symptoms& symptoms, const JudgedTests& judged) {
   const Survey& survey = symptoms.survey;
   const Probe& example = typical(symptoms.probes);
   const NcclOutcome nccl = nccl_outcome(run);
@@ -199,22 +201,22 @@ Finding finding_for(const Run& run, const Symptoms& symptoms, const Judged& judg
                   .where = where_hosts(run, hosts_at(survey, symptoms.fault.nodes),
                                        interface_names(survey, symptoms.fault.nodes)),
                   .evidence = probe_evidence(symptoms)};
-  if (example.outcome != Reach::pass)
-    finding.jobs = example.outcome == Reach::corrupt
+  if (example.outcome != ProbeOutcome::pass)
+    finding.jobs = example.outcome == ProbeOutcome::corrupt
                        ? nccl_jobs_with(run, {Outcome::wrong_data, Outcome::init_error, Outcome::init_hang,
                                               Outcome::error, Outcome::hang})
                        : nccl_jobs_with(run, kCannotConnect);
   finding.jobs.push_back(survey.job);
 
-  const bool connects = example.outcome == Reach::pass || example.outcome == Reach::too_large ||
-                        example.outcome == Reach::corrupt;
+  const bool connects = example.outcome == ProbeOutcome::pass || example.outcome == ProbeOutcome::too_large ||
+                        example.outcome == ProbeOutcome::corrupt;
   if (connects || !blame_interface(run, symptoms, finding)) {
-    if (example.outcome == Reach::pass) {
+    if (example.outcome == ProbeOutcome::pass) {
       describe_slow(symptoms, example, judged, finding);
       finding.severity = nccl.bypasses_tcp ? Severity::info : Severity::warn;
-    } else if (example.outcome == Reach::too_large) {
+    } else if (example.outcome == ProbeOutcome::too_large) {
       describe_black_hole(symptoms, example, finding);
-    } else if (example.outcome == Reach::corrupt) {
+    } else if (example.outcome == ProbeOutcome::corrupt) {
       finding.id = "wrong-data";
       finding.summary = "TCP delivers wrong data " + between(symptoms);
       finding.fixes = entry_of("nic-faulty").fixes(run);
@@ -225,13 +227,14 @@ Finding finding_for(const Run& run, const Symptoms& symptoms, const Judged& judg
     if (survey.primary && !example.timed) add_other_interface(run, finding);
   }
   if (!survey.primary) demote_other_network(run, survey, finding);
-  if (survey.mpi && example.outcome != Reach::pass) add_mpi_failure(run, finding);
-  if (example.outcome == Reach::corrupt) finding.severity = Severity::fail;
+  if (survey.mpi && example.outcome != ProbeOutcome::pass) add_mpi_failure(run, finding);
+  if (example.outcome == ProbeOutcome::corrupt) finding.severity = Severity::fail;
   finding.subject = join(finding.where.devices, ",") + " on " + join(finding.where.hosts, ",");
   return finding;
 }
 
-void add_faults(const Run& run, const Survey& survey, const Judged& judged, bool timed, Findings& findings) {
+void add_faults(const Run& run, const Survey& survey, const JudgedTests& judged, bool timed,
+                Findings& findings) {
   const Attribution attribution = attribute(judged.graph);
   for (const Fault& fault : faults_of(judged.graph, attribution)) {
     Symptoms symptoms{survey, attribution, fault};

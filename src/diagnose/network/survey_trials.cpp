@@ -36,7 +36,7 @@ std::size_t count_probes(const Survey& survey, Predicate matches) {
 Trial reach_trial(const Survey& survey) {
   const std::string& cut_short = survey.cut_short;
   Trial trial = tcp_trial(survey, "reachability");
-  const Judged judged = judge_reach(survey);
+  const JudgedTests judged = judge_reach(survey);
   const std::vector<NodeId> suspects = nodes_in(faults_of(judged));
   const std::string through = "through " + format_list(interface_names(survey, judged.graph.nodes));
   if (!suspects.empty()) {
@@ -48,7 +48,7 @@ Trial reach_trial(const Survey& survey) {
   } else {
     const std::size_t timed = count_probes(survey, [](const Probe& probe) { return probe.timed; });
     const std::size_t lost =
-        count_probes(survey, [](const Probe& p) { return !p.timed && p.outcome != Reach::pass; });
+        count_probes(survey, [](const Probe& p) { return !p.timed && p.outcome != ProbeOutcome::pass; });
     trial.detail = fmt::format("{} among {} {}", count_of(survey.connections - timed, "connection"),
                                count_of(trial.ranks.size(), "host"), through);
     if (lost > 0) trial.detail += fmt::format("; {} passed only when repeated", lost);
@@ -65,20 +65,20 @@ double median_latency_us(const Survey& survey) {
   return latencies.empty() ? 0 : latencies[latencies.size() / 2];
 }
 
-Trial speed_trial(const Survey& survey, const Judged& judged) {
+Trial speed_trial(const Survey& survey, const JudgedTests& judged) {
   Trial trial = tcp_trial(survey, "bandwidth");
   trial.detail =
       fmt::format("{} a stream, latency {:.0f} us", format_gbs(judged.usual_gbs), median_latency_us(survey));
   const std::vector<NodeId> suspects = nodes_in(faults_of(judged));
   if (suspects.empty()) return trial;
   const bool broke =
-      count_probes(survey, [](const Probe& p) { return p.timed && p.outcome != Reach::pass; }) > 0;
+      count_probes(survey, [](const Probe& p) { return p.timed && p.outcome != ProbeOutcome::pass; }) > 0;
   if (broke) trial.status = Status::fail;
   trial.detail += (broke ? "; failed: " : "; slow: ") + format_list(hosts_at(survey, suspects));
   return trial;
 }
 
-Gap starved_pairs_gap(const Survey& survey, const Judged& speed) {
+Gap starved_pairs_gap(const Survey& survey, const JudgedTests& speed) {
   std::vector<std::string> pairs;
   for (const Pair& pair : speed.starved) pairs.push_back(join(hosts_at(survey, {pair.a, pair.b}), " with "));
   return {"TCP bandwidth of " + format_list(pairs),
@@ -90,7 +90,7 @@ std::optional<Trial> other_networks_trial(const std::vector<Survey>& surveys) {
   std::optional<Trial> trial;
   std::map<std::string, std::vector<std::string>> names;
   for (const Survey& survey : surveys) {
-    const Judged judged = judge_reach(survey);
+    const JudgedTests judged = judge_reach(survey);
     if (survey.primary || judged.graph.edges.empty()) continue;
     if (!trial) trial = tcp_trial(survey, "other interfaces");
     const bool works = faults_of(judged).empty();
@@ -124,7 +124,7 @@ void colldiag::diagnose::derive_tcp_trials(Run& run) {
     trials.push_back(reach_trial(survey));
     if (trials.back().status == Status::skipped)
       add_gap(run, {"TCP between the hosts", trials.back().detail, true});
-    const Judged speed = judge_speed(survey, run.profile.value_or(Profile{}).network.slow_fraction);
+    const JudgedTests speed = judge_speed(survey, run.profile.value_or(Profile{}).network.slow_fraction);
     if (!speed.graph.edges.empty()) trials.push_back(speed_trial(survey, speed));
     if (!speed.starved.empty()) add_gap(run, starved_pairs_gap(survey, speed));
     for (PairResult& pair : pair_results(survey)) run.pairs.push_back(std::move(pair));

@@ -25,15 +25,15 @@ std::vector<std::string> interface_names(const Survey& survey, const std::vector
 }
 
 std::string describe_failure(const Probe& probe) {
-  if (probe.outcome == Reach::too_large && probe.passing_mtu > 0) {
+  if (probe.outcome == ProbeOutcome::too_large && probe.passing_mtu > 0) {
     return fmt::format("too large to pass (packets of {} bytes arrive; full-sized ones are dropped)",
                        probe.passing_mtu);
   }
-  const std::string_view word = probe.outcome == Reach::no_route ? "no route" : name_of(probe.outcome);
+  const std::string_view word = probe.outcome == ProbeOutcome::no_route ? "no route" : name_of(probe.outcome);
   return fmt::format("{} ({})", word, probe.error);
 }
 
-std::string describe_usual_speed(const Endpoint& slow, const Judged& judged) {
+std::string describe_usual_speed(const Endpoint& slow, const JudgedTests& judged) {
   if (judged.usual_gbs >= judged.floor_gbs) return "other pairs reach " + format_gbs(judged.usual_gbs);
   const Interface& nic = slow.interface;
   return nic.speed_mbps > 0 ? fmt::format("{} can carry {}", nic.name, format_gbs(nic.speed_mbps / 8e3))
@@ -63,7 +63,7 @@ std::vector<PairResult> pair_results(const Survey& survey) {
   std::vector<PairResult> pairs;
   std::map<std::pair<NodeId, NodeId>, const Probe*> shown;
   const auto weight = [](const Probe& p) {
-    return std::tuple(p.outcome == Reach::corrupt, p.timed, p.outcome == Reach::pass, p.gbs);
+    return std::tuple(p.outcome == ProbeOutcome::corrupt, p.timed, p.outcome == ProbeOutcome::pass, p.gbs);
   };
   for (const Probe& probe : survey.probes) {
     if (!counts(survey, probe)) continue;
@@ -71,7 +71,7 @@ std::vector<PairResult> pair_results(const Survey& survey) {
     if (best == nullptr || weight(probe) >= weight(*best)) best = &probe;
   }
   for (const auto& [ends, probe] : shown) {
-    const bool passed = probe->outcome == Reach::pass;
+    const bool passed = probe->outcome == ProbeOutcome::pass;
     pairs.push_back({.from = survey.endpoints[ends.first].host,
                      .to = survey.endpoints[ends.second].host,
                      .status = passed ? Status::pass : Status::fail,

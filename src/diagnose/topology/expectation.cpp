@@ -113,7 +113,7 @@ std::string why_not_judged(const Run& run) {
 }
 
 /// A demand that could not be checked must not pass.
-void note_unchecked_demands(Run& run, const std::vector<Machine>& machines) {
+void note_unchecked_expectations(Run& run, const std::vector<Machine>& machines) {
   if (const std::string why = why_not_judged(run); !why.empty() && run.command == Command::check) {
     const bool busy = !busy_hosts(run).empty();
     const bool demanded = run.topology_evidence.expected || (busy && run.baseline);
@@ -199,7 +199,7 @@ void expect_bandwidth(Run& run) {
     for (const std::uint64_t bytes : sizes)
       trial.expected->points.push_back(expectation->model.at(bytes, expectation->workload));
   }
-  topo::note_unchecked_demands(run, machines);
+  topo::note_unchecked_expectations(run, machines);
 }
 
 }  // namespace colldiag::diagnose

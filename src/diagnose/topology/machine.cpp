@@ -29,7 +29,7 @@ void choose_gpus(Machine& machine) {
 std::vector<int> Machine::gpu_lineage() const {
   std::set<int> parts;
   for (const std::string& gpu : gpus) {
-    for (const int part : graph.lineage(graph.find(gpu))) parts.insert(part);
+    for (const int part : graph.path_to_root(graph.find(gpu))) parts.insert(part);
   }
   return {parts.begin(), parts.end()};
 }

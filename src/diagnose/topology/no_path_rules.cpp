@@ -36,7 +36,7 @@ struct NarrowLink {
 std::vector<NarrowLink> narrow_links(const Graph& graph, const std::vector<std::string>& gpus) {
   std::map<int, int> behind;
   for (const std::string& gpu : gpus) {
-    for (const int part : graph.lineage(graph.find(gpu))) ++behind[part];
+    for (const int part : graph.path_to_root(graph.find(gpu))) ++behind[part];
   }
   std::vector<NarrowLink> links;
   for (const auto& [part, count] : behind) {
@@ -179,7 +179,7 @@ Finding explain_by_gaps(const Run& run, const std::vector<Machine>& machines,
 }
 
 /// `topo` runs no NCCL, but can tell what its search will make of a link.
-void foresee_no_path(const Machine& machine, Findings& findings) {
+void predict_no_path(const Machine& machine, Findings& findings) {
   const bool stated = machine.facts().origin == TopologyOrigin::nccl_xml;
   if (machine.gpus.size() < 2 && !stated) return;
   std::vector<std::string> gpus = machine.gpus;
@@ -200,7 +200,7 @@ void foresee_no_path(const Machine& machine, Findings& findings) {
 }  // namespace
 
 void diagnose_no_path(const Run& run, const std::vector<Machine>& machines, Findings& findings) {
-  if (run.command == Command::topo && !machines.empty()) return foresee_no_path(machines[0], findings);
+  if (run.command == Command::topo && !machines.empty()) return predict_no_path(machines[0], findings);
   if (run.command == Command::explain) return;
   std::map<JobName, const Event*> by_job;
   for (const Event& event : run.events) {

@@ -14,7 +14,7 @@ namespace {
 using topology::GpuPair;
 
 /// How the pairs that a setting touches fared.
-struct Exposure {
+struct PairOutcomes {
   bool troubled = false;
   bool untested = false;
 
@@ -60,7 +60,7 @@ void check_acs(const Run& run, const Machine& machine, const PairVerdicts& verdi
     for (const std::string& gpu : machine.gpus) pairs.emplace_back(gpu, nic.bus_id);
   }
   std::set<std::string> ports;
-  Exposure exposure;
+  PairOutcomes exposure;
   for (const GpuPair& pair : pairs) {
     const topology::PcieRoute route = machine.graph.pcie_route(pair.first, pair.second);
     if (route.through_cpu()) continue;
@@ -85,7 +85,7 @@ void check_iommu(const Run& run, const Machine& machine, const PairVerdicts& ver
     return machine.graph.gpu(gpu)->iommu == IommuMode::translated;
   };
   std::set<std::string> gpus;
-  Exposure exposure;
+  PairOutcomes exposure;
   for (const GpuPair& pair : pcie_peers(machine)) {
     if (!translated(pair.first) && !translated(pair.second)) continue;
     gpus.insert({pair.first, pair.second});

@@ -40,9 +40,8 @@ std::string corruption_text(const Mismatch& mismatch) {
 std::string call_text(const Trial& trial, const Mismatch& mismatch) {
   if (!mismatch.call) return trial.collective;
   const ReplayCall& call = *mismatch.call;
-  return fmt::format("{} {} x {}{}", call.receiver ? "send" : name_of(call.collective), call.count,
-                     name_of(call.type),
-                     reduces(call.collective) ? fmt::format(" {}", name_of(call.reduction)) : "");
+  return reduces(call.collective) ? fmt::format("{} {}", call.words(), name_of(call.reduction))
+                                  : call.words();
 }
 
 std::string mismatch_text(const Trial& trial, const Mismatch& mismatch) {

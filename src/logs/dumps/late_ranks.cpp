@@ -72,14 +72,14 @@ Timings lateness_by_entry(Timings entered) {
   return entered;
 }
 
-struct Loss {
+struct LostTime {
   std::vector<std::size_t> calls;
   double share = 0;
 };
 
 /// A rank that is late for several calls in a row costs that time once, so each counts only up to the next.
-Loss loss_of(const std::vector<double>& late, const std::vector<double>& times, double floor_s) {
-  Loss loss;
+LostTime loss_of(const std::vector<double>& late, const std::vector<double>& times, double floor_s) {
+  LostTime loss;
   std::vector<double> costs;
   double unspent = 0;
   for (std::size_t call = 0; call + 1 < late.size(); ++call) {
@@ -108,7 +108,7 @@ Loss loss_of(const std::vector<double>& late, const std::vector<double>& times, 
 /// The rank that has come last to the latest steps, each time well after all others. Among earlier steps and
 /// pauses its share would be too small. Where steps vary with the data, other ranks have been as late as
 /// often.
-std::optional<std::pair<std::size_t, Loss>> newly_late(const Timings& late, const Timings& times) {
+std::optional<std::pair<std::size_t, LostTime>> newly_late(const Timings& late, const Timings& times) {
   constexpr std::size_t kSteps = 5;
   constexpr double kMinShare = 1.0 / 3;
   struct Lag {
@@ -131,7 +131,7 @@ std::optional<std::pair<std::size_t, Loss>> newly_late(const Timings& late, cons
   const double usual_s = std::ranges::max(std::span(lags).last(kSteps), {}, &Lag::behind_s).behind_s;
   std::erase_if(lags, [&](const Lag& lag) { return lag.behind_s < usual_s / 2; });
   const std::size_t rank = lags.back().rank;
-  Loss loss;
+  LostTime loss;
   double lost_s = 0;
   for (; !lags.empty() && lags.back().rank == rank; lags.pop_back()) {
     if (loss.calls.size() < kSteps) lost_s += lags.back().behind_s;
@@ -176,7 +176,7 @@ void add_late_peers(const FlightRecords& records, const Peers& peers, std::vecto
   if (!by_wait) timings = lateness_by_entry(std::move(timings));
 
   const double floor_s = !by_wait ? kMinLatenessS : sample.timed ? kMinTimedLatenessS : kMinPolledLatenessS;
-  std::vector<Loss> losses;
+  std::vector<LostTime> losses;
   std::vector<double> shares;
   // The pace of a rank that waits counts, since the late one enters its next call at once.
   Timings times(2, std::vector<double>(count));
@@ -188,7 +188,7 @@ void add_late_peers(const FlightRecords& records, const Peers& peers, std::vecto
   for (std::size_t rank = 0; rank < peers.size(); ++rank)
     shares.push_back(losses.emplace_back(loss_of(timings[rank], times[rank == 0 ? 1 : 0], floor_s)).share);
   const double least_share = std::max(kMinShareLost, 3 * quantile_of(shares, 0.5));
-  std::map<std::size_t, Loss> late_ones;
+  std::map<std::size_t, LostTime> late_ones;
   for (std::size_t rank = 0; rank < peers.size(); ++rank) {
     if (std::ssize(losses[rank].calls) >= kMinLateSteps && losses[rank].share >= least_share)
       late_ones[rank] = std::move(losses[rank]);

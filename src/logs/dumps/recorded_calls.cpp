@@ -26,7 +26,7 @@ void complete_groups(FlightRecords& records, const Histories& histories) {
 }
 
 /// A program repeats its calls, so a recent one that never before followed its predecessor is out of order.
-const RecordedCall* departure_of(const RankRecord& record) {
+const RecordedCall* first_unusual_call(const RankRecord& record) {
   constexpr std::size_t kRecent = 64;
   std::unordered_set<std::uint64_t> pairs;
   std::unordered_map<std::uint32_t, int> uses;
@@ -66,7 +66,7 @@ RankCalls position_of(const FlightRecords& records, int rank, const RankRecord& 
       position.unfinished.push_back(records.describe(call));
   }
   if (!record.calls.empty()) position.last = records.describe(record.calls.back());
-  if (const RecordedCall* call = departure_of(record)) position.departure = records.describe(*call);
+  if (const RecordedCall* call = first_unusual_call(record)) position.departure = records.describe(*call);
   return position;
 }
 

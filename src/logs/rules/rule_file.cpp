@@ -221,7 +221,7 @@ Rule read_rule(Keys& keys) {
             .form = keys.choice("form", Form::fault),
             .scope = keys.choice("scope", Scope::job),
             .recovery = keys.choice("recovery", Recovery::work),
-            .alone = keys.choice("alone", Alone::fail),
+            .alone = keys.choice("alone", VerdictIfAlone::fail),
             .fact = keys.choice("fact", Fact::none),
             .phrases = read_phrases(keys),
             .pattern = keys.pattern("pattern"),
@@ -291,8 +291,7 @@ RuleFileContent parse_rule_file(const RuleFile& file, bool check_patterns) {
 
 std::vector<RuleFile> read_rule_folder(const std::string& folder) {
   constexpr std::uint64_t kMaxBytes = kMiB;
-  std::error_code error;
-  if (!std::filesystem::is_directory(folder, error))
+  if (!is_folder(folder))
     throw InputError(
         printable("--rules: " + folder + " is not a folder; name the one that holds the .toml files"));
   std::vector<RuleFile> files;

@@ -167,7 +167,7 @@ class Narrower {
 
   /// Each node that works alone with a good partner, and each pair that fails, with no node twice.
   std::vector<Pair> nic_subjects() const {
-    const Judged judged = judge_nccl_pairs(narrowing_);
+    const JudgedTests judged = judge_nccl_pairs(narrowing_);
     const Group broken = failed_alone(narrowing_);
     Group partners = without(attribution().good, blamed());
     std::vector<Pair> subjects;

@@ -121,7 +121,8 @@ std::vector<Survey> joined_groups(const Survey& screened) {
   for (std::size_t i = 0; i < group_of.size(); ++i) group_of[i] = i;
   for (const Probe& probe : screened.probes) {
     // Damaged data has arrived too.
-    if (probe.outcome != Reach::pass && probe.outcome != Reach::corrupt && probe.outcome != Reach::too_large)
+    if (probe.outcome != ProbeOutcome::pass && probe.outcome != ProbeOutcome::corrupt &&
+        probe.outcome != ProbeOutcome::too_large)
       continue;
     const std::size_t absorbed = std::max(group_of[probe.from], group_of[probe.to]);
     const std::size_t kept = std::min(group_of[probe.from], group_of[probe.to]);

@@ -21,7 +21,7 @@ Markup style_sheets() {
 }
 
 /// The one sentence to read, if nothing else is.
-std::string gist(const Report& report) {
+std::string conclusion_text(const Report& report) {
   const Run& run = report.run;
   if (report.verdict == Verdict::incomplete) {
     const auto gap =
@@ -39,7 +39,7 @@ std::string gist(const Report& report) {
   return count_of(static_cast<std::size_t>(passed), "trial") + " passed, and no fault was found.";
 }
 
-Markup particulars(const Run& run) {
+Markup run_summary(const Run& run) {
   std::vector<std::string> parts{headline(run)};
   if (!run.ranks.empty() && run.ranks[0].software.nccl.version != 0) {
     parts.push_back("NCCL " + format_nccl_version(run.ranks[0].software.nccl.version));
@@ -54,8 +54,8 @@ Markup particulars(const Run& run) {
 Markup banner(const Report& report, std::string_view word) {
   constexpr std::array kTones{"pass", "warn", "fail", "warn"};
   return compose("<header class='{}'>\n<h1>{} <small>{}</small></h1>\n<p class='gist'>{}</p>\n{}</header>\n",
-                 kTones[static_cast<std::size_t>(report.verdict)], word, tally_in_words(report), gist(report),
-                 particulars(report.run));
+                 kTones[static_cast<std::size_t>(report.verdict)], word, tally_in_words(report),
+                 conclusion_text(report), run_summary(report.run));
 }
 
 std::string subject_of(const Run& run) {

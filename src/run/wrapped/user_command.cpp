@@ -48,7 +48,7 @@ UserCommand::UserCommand(std::vector<std::string> words) : words_(std::move(word
 
 UserCommand::~UserCommand() {
   end_child(helper_);
-  end_child(witness_);
+  end_child(signal_recorder_);
 }
 
 void UserCommand::become(const Settings& more) const {
@@ -80,12 +80,12 @@ void UserCommand::start(const Settings& more) {
   }
   state_.pid = pid;
   relays_->close_inputs();
-  start_witness();
+  start_signal_recorder();
 }
 
-void UserCommand::start_witness() {
-  end_child(witness_);
-  if ((witness_ = fork_dependent()) != 0) return;
+void UserCommand::start_signal_recorder() {
+  end_child(signal_recorder_);
+  if ((signal_recorder_ = fork_dependent()) != 0) return;
   prctl(PR_SET_NAME, "job-signals");
   for (const std::string& name : list_directory("/proc/self/fd")) close(std::stoi(name));
   for (;;) pause();
@@ -109,7 +109,7 @@ void UserCommand::reap() {
   int status = 0;
   for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
     if (pid == helper_) helper_ = 0;
-    if (pid == witness_) witness_ = 0;
+    if (pid == signal_recorder_) signal_recorder_ = 0;
     if (pid != state_.pid || state_.status) continue;
     if (kill_at_) signal_all(SIGKILL);
     relays_->drain();
@@ -128,7 +128,7 @@ void UserCommand::pass_on(int signal) {
     state_.signal = signal;
   if (state_.pid == 0 || state_.status) return;
   poll(nullptr, 0, kTimeForTheRestMs);
-  const std::string status = read_system_file(fmt::format("/proc/{}/status", witness_)).value_or("");
+  const std::string status = read_system_file(fmt::format("/proc/{}/status", signal_recorder_)).value_or("");
   const std::uint64_t pending = std::strtoull(status_field(status, "ShdPnd").c_str(), nullptr, 16);
   if ((pending >> static_cast<unsigned>(signal - 1) & 1U) == 0)
     return void(kill(static_cast<pid_t>(state_.pid), signal));
@@ -141,7 +141,7 @@ void UserCommand::pass_on(int signal) {
   const timespec at_once{};
   for (int other = 0; (other = sigtimedwait(&held, nullptr, &at_once)) > 0;)
     state_.signal = other == SIGTERM ? other : state_.signal;
-  start_witness();
+  start_signal_recorder();
 }
 
 void UserCommand::pump(double seconds) {
@@ -181,7 +181,7 @@ void UserCommand::signal_all(int signal, const std::vector<std::int64_t>& except
   for (std::vector<pid_t> parents{getpid()}; !parents.empty();) {
     const auto child = children.extract(parents.back());
     if (!child) parents.pop_back();
-    if (!child || child.mapped() == helper_ || child.mapped() == witness_ ||
+    if (!child || child.mapped() == helper_ || child.mapped() == signal_recorder_ ||
         relays_->is_relay(child.mapped()))
       continue;
     if (std::ranges::count(except, child.mapped()) == 0) kill(child.mapped(), signal);

@@ -41,7 +41,7 @@ class GpuWatcher::State {
         call_began_s_ = now_s();
       });
       if (open(gpu)) watch(gpu);
-      take_trouble(gpu);
+      read_errors_and_throttling(gpu);
     }
     set(stage_, Stage::over);
   }
@@ -104,7 +104,7 @@ class GpuWatcher::State {
     for (bool last = false; !last;) {
       last = pause();
       if (gpu_.xids_watched) take_xids(gpu);
-      take_trouble(gpu);
+      read_errors_and_throttling(gpu);
     }
     set(gpu_.after.sensors, gpu.sensors());
     set(gpu_.after.counters, gpu.counters());
@@ -117,7 +117,7 @@ class GpuWatcher::State {
     return changed_.wait_for(lock, kWatchTick, [this] { return stopping_; });
   }
 
-  void take_trouble(const probe::NvmlGpu& gpu) {
+  void read_errors_and_throttling(const probe::NvmlGpu& gpu) {
     const std::lock_guard lock(mutex_);
     gpu_.trouble = gpu.trouble();
     gpu_.trouble_detail = gpu.trouble_detail();

@@ -125,7 +125,7 @@ void QueuePair::modify(ibv_qp_attr& attributes, int mask, const char* state) {
   const int error =
       ok() ? COLLDIAG_VERB(verbs_, ibv_modify_qp)(pair_.get(), &attributes, mask | IBV_QP_STATE) : 0;
   if (error != 0)
-    fail(Reach::no_route, fmt::format("ibv_modify_qp to {} failed: {}", state, errno_text(error)));
+    fail(ProbeOutcome::no_route, fmt::format("ibv_modify_qp to {} failed: {}", state, errno_text(error)));
 }
 
 void QueuePair::connect(const Address& peer) {
@@ -167,7 +167,7 @@ void QueuePair::post(std::uint32_t bytes) {
   request.wr.rdma = {Mailboxes::address_of(end_.id ^ 1) + kMessageBytes, peer_.key};
   ibv_send_wr* refused = nullptr;
   if (const int error = ibv_post_send(pair_.get(), &request, &refused); error != 0)
-    return fail(Reach::closed, "ibv_post_send failed: " + errno_text(error));
+    return fail(ProbeOutcome::closed, "ibv_post_send failed: " + errno_text(error));
   ++in_flight_;
 }
 
@@ -177,13 +177,13 @@ int QueuePair::poll() {
   in_flight_ -= count;
   for (const ibv_wc& completion : std::span(done).first(static_cast<std::size_t>(count))) {
     if (completion.status != IBV_WC_SUCCESS)
-      fail(completion.status == IBV_WC_RETRY_EXC_ERR ? Reach::dropped : Reach::closed,
+      fail(completion.status == IBV_WC_RETRY_EXC_ERR ? ProbeOutcome::dropped : ProbeOutcome::closed,
            COLLDIAG_VERB(verbs_, ibv_wc_status_str)(completion.status));
   }
   return count;
 }
 
-void QueuePair::fail(Reach outcome, const std::string& error) {
+void QueuePair::fail(ProbeOutcome outcome, const std::string& error) {
   if (!ok()) return;
   result.outcome = outcome;
   result.error = error;

@@ -28,7 +28,8 @@ std::string ip_of_gid(const std::string& gid) {
 }
 
 /// Writes once on every connection, and waits for all. Gives the seconds that each took.
-std::map<int, double> write_on_all(Pairs& pairs, std::uint32_t bytes, double timeout_s, Reach if_silent) {
+std::map<int, double> write_on_all(Pairs& pairs, std::uint32_t bytes, double timeout_s,
+                                   ProbeOutcome if_silent) {
   std::map<int, double> seconds;
   for (auto& [id, pair] : pairs) {
     seconds[id] = -now_s();
@@ -57,12 +58,12 @@ std::map<int, double> write_on_all(Pairs& pairs, std::uint32_t bytes, double tim
 void check_connections(Pairs& pairs, double timeout_s) {
   constexpr int kPings = 4;
   for (int ping = 0; ping < kPings; ++ping) {
-    for (const auto& [id, seconds] : write_on_all(pairs, 8, timeout_s, Reach::dropped)) {
+    for (const auto& [id, seconds] : write_on_all(pairs, 8, timeout_s, ProbeOutcome::dropped)) {
       double& least_us = pairs.at(id).result.latency_us;
       if (pairs.at(id).ok() && (ping == 0 || seconds / 2 * 1e6 < least_us)) least_us = seconds / 2 * 1e6;
     }
   }
-  write_on_all(pairs, kMessageBytes, 2 * timeout_s, Reach::too_large);
+  write_on_all(pairs, kMessageBytes, 2 * timeout_s, ProbeOutcome::too_large);
 }
 
 /// Writes that completed, and the time that they took.
@@ -99,7 +100,7 @@ void measure_writes(QueuePair& pair, const End& end, const ProbeSpec& spec) {
     if (done < queued) busy.add(previous);
     previous = done < queued ? latest : Tally{};
     if (done > 0) silence = Deadline::in(2 * spec.timeout_s);
-    if (silence.passed()) pair.fail(Reach::stalled, "writes stopped completing under load");
+    if (silence.passed()) pair.fail(ProbeOutcome::stalled, "writes stopped completing under load");
   } while (pair.ok() && (pair.in_flight() > 0 || !enough.passed()));
   if (!pair.ok()) return;
   const bool kept_busy = busy.seconds >= kShortestMeasureS;
@@ -142,7 +143,7 @@ void probe_ports(Channel& channel) {
     } catch (const PortError& error) {
       channel.record(kEndResult, {.id = end.id,
                                   .obstacle = error.obstacle,
-                                  .sent = {.outcome = Reach::closed, .error = error.what()}});
+                                  .sent = {.outcome = ProbeOutcome::closed, .error = error.what()}});
     }
     channel.put(kEndAddress, end.id, address);
   }
@@ -157,7 +158,7 @@ void probe_ports(Channel& channel) {
   std::vector<std::future<void>> connections;
   for (auto& [id, pair] : pairs) {
     const Address peer = channel.get(kEndAddress, id ^ 1);
-    if (peer.number == 0) pair.fail(Reach::closed, "the other port could not be made ready");
+    if (peer.number == 0) pair.fail(ProbeOutcome::closed, "the other port could not be made ready");
     if (pair.ok() && pair.is_roce())
       channel.require_member(ip_of_gid(peer.gid), 0, ip_of_gid(pair.address().gid));
     connections.push_back(std::async(&QueuePair::connect, &pair, peer));

@@ -26,10 +26,13 @@ Connection::Connection(const SocketAddress& address, const ListenerId& listener_
       getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &code, &size);
   }
   if (code == ETIMEDOUT) {
-    fail(Reach::dropped, fmt::format("no answer in {:g} s", timeout_s));
+    fail(ProbeOutcome::dropped, fmt::format("no answer in {:g} s", timeout_s));
   } else if (code != 0) {
     const bool closed = code == ECONNRESET;
-    fail(code == ECONNREFUSED ? Reach::refused : closed ? Reach::closed : Reach::no_route, errno_text(code));
+    fail(code == ECONNREFUSED ? ProbeOutcome::refused
+         : closed             ? ProbeOutcome::closed
+                              : ProbeOutcome::no_route,
+         errno_text(code));
   }
   await_listener_id();
 }
@@ -38,10 +41,10 @@ void Connection::await_listener_id() {
   const Deadline deadline = Deadline::in(timeout_s_);
   ListenerId id;
   for (std::size_t got = 0; ok() && got < sizeof id;) {
-    if (wait_for(POLLIN, deadline) == 0) return fail(Reach::stalled, "connected, but nothing arrived");
+    if (wait_for(POLLIN, deadline) == 0) return fail(ProbeOutcome::stalled, "connected, but nothing arrived");
     got += moved_by(recv(socket_.get(), reinterpret_cast<char*>(&id) + got, sizeof id - got, 0));
   }
-  if (id != listener_id_) fail(Reach::closed, "something else answered");
+  if (id != listener_id_) fail(ProbeOutcome::closed, "something else answered");
 }
 
 Delivery Connection::deliver(std::uint64_t bytes, double window_s) {
@@ -49,9 +52,9 @@ Delivery Connection::deliver(std::uint64_t bytes, double window_s) {
   offset_ += bytes;
   const double start = now_s();
   const Reply reply = exchange(request, Deadline::in(window_s + timeout_s_));
-  if (reply.listener_id != listener_id_) fail(Reach::closed, "something else answered");
+  if (reply.listener_id != listener_id_) fail(ProbeOutcome::closed, "something else answered");
   if (reply.wrong > 0)
-    fail(Reach::corrupt, fmt::format("{} of {} bytes arrived wrong", reply.wrong, reply.received));
+    fail(ProbeOutcome::corrupt, fmt::format("{} of {} bytes arrived wrong", reply.wrong, reply.received));
   Delivery delivery{ok() ? reply.received : 0, now_s() - start};
   delivered_ += delivery.bytes;
   if (window_s > 0) {
@@ -76,7 +79,7 @@ double Connection::loss() const {
                            static_cast<double>(delivered_));
 }
 
-void Connection::fail(Reach outcome, const std::string& error) {
+void Connection::fail(ProbeOutcome outcome, const std::string& error) {
   if (!ok()) return;
   outcome_ = outcome;
   error_ = error;
@@ -90,8 +93,8 @@ short Connection::wait_for(short events, Deadline deadline) const {
 }
 
 std::size_t Connection::moved_by(ssize_t result) {
-  if (result == 0) fail(Reach::closed, "the other end closed the connection");
-  if (result < 0 && errno != EAGAIN && errno != EINTR) fail(Reach::closed, errno_text(errno));
+  if (result == 0) fail(ProbeOutcome::closed, "the other end closed the connection");
+  if (result < 0 && errno != EAGAIN && errno != EINTR) fail(ProbeOutcome::closed, errno_text(errno));
   return static_cast<std::size_t>(std::max<ssize_t>(result, 0));
 }
 
@@ -103,7 +106,8 @@ Reply Connection::exchange(const Request& request, Deadline deadline) {
     const bool more = sent < sizeof request + request.bytes;
     const short ready = wait_for(more ? POLLIN | POLLOUT : POLLIN, deadline);
     if (ready == 0) {
-      fail(Reach::stalled, fmt::format("connected, but {} did not arrive", format_size(request.bytes)));
+      fail(ProbeOutcome::stalled,
+           fmt::format("connected, but {} did not arrive", format_size(request.bytes)));
     } else if (ready != POLLOUT) {
       char* into = reinterpret_cast<char*>(&reply) + reply_bytes;
       reply_bytes += moved_by(recv(socket_.get(), into, sizeof reply - reply_bytes, 0));

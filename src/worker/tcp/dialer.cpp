@@ -82,9 +82,9 @@ Probe probe_target(const DialSpec& spec, const Target& target) {
     probe.outcome = connection.outcome();
     probe.error = connection.error();
   }
-  if (small_passed && probe.outcome == Reach::stalled)
+  if (small_passed && probe.outcome == ProbeOutcome::stalled)
     probe.passing_mtu = largest_passing_mtu(spec, target, address);
-  if (probe.passing_mtu > 0) probe.outcome = Reach::too_large;
+  if (probe.passing_mtu > 0) probe.outcome = ProbeOutcome::too_large;
   return probe;
 }
 

@@ -28,9 +28,10 @@ std::uint64_t count_wrong_bytes(std::span<const char> data, std::uint64_t offset
 }
 
 /// One accepted connection.
-class Visit {
+class ProbeConnection {
  public:
-  Visit(Fd socket, const ListenerId& listener_id) : socket_(std::move(socket)), reply_{listener_id} {
+  ProbeConnection(Fd socket, const ListenerId& listener_id)
+      : socket_(std::move(socket)), reply_{listener_id} {
     send(fd(), &listener_id, sizeof listener_id, MSG_DONTWAIT | MSG_NOSIGNAL);
   }
 
@@ -112,16 +113,16 @@ int Listener::port() const {
 
 void Listener::serve() const {
   std::vector<char> buffer(256 * kKiB);
-  std::vector<Visit> visits;
+  std::vector<ProbeConnection> visits;
   for (;;) {
     std::vector<pollfd> watched{{stop_.get(), POLLIN, 0}, {socket_.get(), POLLIN, 0}};
-    for (const Visit& visit : visits) watched.push_back({visit.fd(), POLLIN, 0});
+    for (const ProbeConnection& visit : visits) watched.push_back({visit.fd(), POLLIN, 0});
     if (poll(watched.data(), watched.size(), -1) <= 0) continue;
     if (watched[0].revents != 0) return;
     for (std::size_t i = 0; i < visits.size(); ++i) {
       if (watched[i + 2].revents != 0) visits[i].read_some(buffer);
     }
-    std::erase_if(visits, [](const Visit& visit) { return !visit.open(); });
+    std::erase_if(visits, [](const ProbeConnection& visit) { return !visit.open(); });
     if (watched[1].revents == 0) continue;
     Fd accepted(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (visits.size() == kMaxVisits) visits.erase(visits.begin());

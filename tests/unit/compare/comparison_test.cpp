@@ -106,6 +106,20 @@ TEST_CASE("a slow mean is noise if the fastest iteration kept up") {
   CHECK(listed(compare_reports(sound_host("a"), b)).empty());
 }
 
+TEST_CASE("a forced transport's speed is compared only over as many ranks") {
+  const auto forced_on = [](const std::string& name, const std::vector<int>& ranks, double gbs) {
+    Report report = sound_host(name);
+    Trial& trial = report.run.trials[0];
+    trial.transport.requested = Transport::p2p;
+    trial.ranks = ranks;
+    trial.points[1] = {.bytes = kGiB, .time_us = 40000 / gbs, .busbw_gbs = gbs, .min_us = 40000 / gbs};
+    return report;
+  };
+  const Report all = forced_on("a", {0, 1, 2, 3}, 400);
+  CHECK(listed(compare_reports(all, forced_on("b", {0, 3}, 200))).empty());
+  CHECK_FALSE(listed(compare_reports(all, forced_on("b", {0, 1, 2, 3}, 200))).empty());
+}
+
 TEST_CASE("a failure comes first, and then what bears on it") {
   Report b = sound_host("b");
   Report a = sound_host("a");

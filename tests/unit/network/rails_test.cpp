@@ -38,8 +38,8 @@ Report probed(int hosts, const Fabric& fabric) {
           for (const auto& pair : rounds[i]) {
             const double gbs = fabric(rails[i].endpoints[pair.a], rails[i].endpoints[pair.b]);
             for (const auto& [from, to] : {std::pair(pair.a, pair.b), std::pair(pair.b, pair.a)})
-              rails[i].probes.push_back({from, to, gbs > 0 ? Reach::pass : Reach::dropped, mode.timed,
-                                         mode.again, mode.timed ? gbs : 0});
+              rails[i].probes.push_back({from, to, gbs > 0 ? ProbeOutcome::pass : ProbeOutcome::dropped,
+                                         mode.timed, mode.again, mode.timed ? gbs : 0});
             ++rails[i].connections;
           }
         }
@@ -83,7 +83,7 @@ TEST_CASE("a healthy fabric, a bad host, a slow port and a bad pair are told apa
 TEST_CASE("rails that are not joined are a note, with the setting for them") {
   Run run = probed(2, with_bad("", "", 0)).run;
   run.network.rdma.cross_rail =
-      Survey{.endpoints = {{"h0", 0}, {"h1", 1}}, .probes = {{0, 1, Reach::dropped}}};
+      Survey{.endpoints = {{"h0", 0}, {"h1", 1}}, .probes = {{0, 1, ProbeOutcome::dropped}}};
   const Report report = diagnose::diagnose_run(run);
   CHECK(report.verdict == Verdict::pass);
   CHECK(report.findings.at(0).fixes.at(0).settings == Settings{{"NCCL_CROSS_NIC", "0"}});

@@ -44,7 +44,7 @@ void survey_with(Run& run, Outcome outcome) {
   for (Survey& survey : run.network.surveys) {
     const int count = static_cast<int>(survey.endpoints.size());
     for (int i = 0; i < count * count; ++i) {
-      const Reach reach =
+      const ProbeOutcome reach =
           outcome(survey.endpoints[i / count].interface, survey.endpoints[i % count].interface);
       survey.probes.push_back(
           {.from = NodeId::at(i / count), .to = NodeId::at(i % count), .outcome = reach, .again = true});
@@ -115,7 +115,7 @@ TEST_CASE("sockets beside an active port warn, with the reason") {
 TEST_CASE("a TCP fault only warns where NCCL passed over InfiniBand, and lists the job that it broke") {
   Run run = roce_cluster(4);
   survey_with(run, [](const Interface&, const Interface& to) {
-    return to.address == "10.0.0.2" ? Reach::refused : Reach::pass;
+    return to.address == "10.0.0.2" ? ProbeOutcome::refused : ProbeOutcome::pass;
   });
   CHECK(only_finding(run).severity == Severity::fail);
   CHECK(only_finding(run).summary == "connections between h1 and the other hosts are refused");
@@ -131,7 +131,8 @@ TEST_CASE("one address on two hosts names both and no other, whichever of them e
   run.network.hosts[2].interfaces[0] = {"eth0", "10.0.0.2", 24, true, 1500, "twin"};
   survey_with(run, [](const Interface& from, const Interface& to) {
     const bool reaches_twin = from.address == "10.0.0.1" || from.driver == "twin";
-    return to.address == "10.0.0.2" && reaches_twin != (to.driver == "twin") ? Reach::refused : Reach::pass;
+    return to.address == "10.0.0.2" && reaches_twin != (to.driver == "twin") ? ProbeOutcome::refused
+                                                                             : ProbeOutcome::pass;
   });
   CHECK(only_finding(run).summary == "h1, h2 have the same address on eth0");
 }
@@ -140,9 +141,9 @@ TEST_CASE("a container's bridge address matters only if it fails") {
   Run run = roce_cluster(3);
   for (HostNetwork& host : run.network.hosts)
     host.interfaces = {{"eth0", "172.17.0.2", 16, true, 1500, "veth"}};
-  survey_with(run, [](const Interface&, const Interface&) { return Reach::pass; });
+  survey_with(run, [](const Interface&, const Interface&) { return ProbeOutcome::pass; });
   CHECK(network_findings(run).empty());
-  survey_with(run, [](const Interface&, const Interface&) { return Reach::refused; });
+  survey_with(run, [](const Interface&, const Interface&) { return ProbeOutcome::refused; });
   CHECK(only_finding(run).id.name() == "container-bridge-network");
   CHECK_THAT(only_finding(run).fixes[0].action, Has("--network=host"));
 }
@@ -152,7 +153,7 @@ TEST_CASE("docker0 warns only where MPI would dial it") {
   for (HostNetwork& host : run.network.hosts)
     host.interfaces.push_back({"docker0", "172.17.0.1", 16, true, 1500, "bridge"});
   const auto outcome = [](const Interface& from, const Interface&) {
-    return from.name == "eth0" ? Reach::pass : Reach::refused;
+    return from.name == "eth0" ? ProbeOutcome::pass : ProbeOutcome::refused;
   };
   survey_with(run, outcome);
   CHECK(only_finding(run).severity == Severity::warn);

@@ -245,7 +245,7 @@ TEST_CASE("a saved run gives the same findings, and a damaged one does no harm")
   Run saved = json::decode<Run>(json::encode(report.run));
   CHECK(json::encode(diagnose::diagnose_run(saved).findings) == json::encode(report.findings));
   saved.network.surveys[0].endpoints.resize(3);
-  saved.network.surveys[0].probes.push_back({-1, 1, Reach::dropped});
+  saved.network.surveys[0].probes.push_back({-1, 1, ProbeOutcome::dropped});
   saved.network.narrowing->nodes.resize(1);
   saved.network.narrowing->tests.push_back({.nodes = {-4}});
   CHECK(blamed_hosts(diagnose::diagnose_run(saved)).empty());

@@ -29,20 +29,20 @@ Fd connect_to(const Listener& listener) {
 TEST_CASE("a probe measures latency, and bandwidth if it is timed") {
   const Listener listener(kListening);
   const Probe plain = dial({7, "127.0.0.1", listener.port()});
-  CHECK(plain.outcome == Reach::pass);
+  CHECK(plain.outcome == ProbeOutcome::pass);
   CHECK(plain.latency_us > 0);
   CHECK(plain.gbs == 0);
   const Probe timed = dial({7, "127.0.0.1", listener.port()}, kListening.token, 0.01);
-  CHECK(timed.outcome == Reach::pass);
+  CHECK(timed.outcome == ProbeOutcome::pass);
   CHECK(timed.gbs > 0);
 }
 
 TEST_CASE("a listener serves only its run's token and its own node number, and outlives other callers") {
   const Listener listener(kListening);
   const Fd idle = connect_to(listener);
-  CHECK(dial({7, "127.0.0.1", listener.port()}, "another run's token").outcome == Reach::closed);
-  CHECK(dial({8, "127.0.0.1", listener.port()}).outcome == Reach::closed);
-  CHECK(dial({7, "127.0.0.1", listener.port()}).outcome == Reach::pass);
+  CHECK(dial({7, "127.0.0.1", listener.port()}, "another run's token").outcome == ProbeOutcome::closed);
+  CHECK(dial({8, "127.0.0.1", listener.port()}).outcome == ProbeOutcome::closed);
+  CHECK(dial({7, "127.0.0.1", listener.port()}).outcome == ProbeOutcome::pass);
 }
 
 TEST_CASE("a listener binds its own address only, and closes with its owner") {
@@ -82,9 +82,9 @@ TEST_CASE("a port that does not listen refuses, and one that never reads stalls"
   socklen_t size = sizeof bound;
   getsockname(socket.get(), reinterpret_cast<sockaddr*>(&bound), &size);
   const Target target{7, "127.0.0.1", ntohs(bound.sin_port)};
-  CHECK(dial(target).outcome == Reach::refused);
+  CHECK(dial(target).outcome == ProbeOutcome::refused);
   REQUIRE(listen(socket.get(), 1) == 0);
-  CHECK(probe_target({"lo", kLoopback.mtu, "token", 3, {}, 0.2}, target).outcome == Reach::stalled);
+  CHECK(probe_target({"lo", kLoopback.mtu, "token", 3, {}, 0.2}, target).outcome == ProbeOutcome::stalled);
 }
 
 TEST_CASE("the loopback interface is read") {

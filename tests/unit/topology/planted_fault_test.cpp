@@ -57,8 +57,8 @@ std::vector<Planted> possible_faults(const Topology& machine) {
       breaks("the link between Package 0 and Package 1");
     for (int part = 0; part < graph.size(); ++part) {
       const PartKind kind = graph.part(part).kind;
-      const auto ends_below = std::ranges::count(graph.lineage(graph.find(path.a)), part) +
-                              std::ranges::count(graph.lineage(graph.find(path.b)), part);
+      const auto ends_below = std::ranges::count(graph.path_to_root(graph.find(path.a)), part) +
+                              std::ranges::count(graph.path_to_root(graph.find(path.b)), part);
       if (ends_below == 1 && (kind == PartKind::gpu || kind == PartKind::pci_switch))
         breaks("the PCIe link above " + graph.title(part));
       if (ends_below > 0 && kind == PartKind::pci_switch) breaks(graph.title(part));

@@ -24,7 +24,7 @@ class LocalJob {
  private:
   void await_start();
   HostLook look(worker::JobTurn turn, double rest_s);
-  bool has_stood_still();
+  bool made_no_progress();
   bool stop();
   void ask_for_dumps() const;
   worker::Evidence collect();

@@ -75,7 +75,7 @@ class SampledJob {
 
 /// Whether ranks exchange only a few small messages now and then, as a heartbeat thread does in a stuck job,
 /// or have fallen silent early in the look.
-bool only_trickles(const SampledJob& job);
+bool moves_too_little_data(const SampledJob& job);
 
 /// The connections that deliver nothing, or else those that hold up the job. `moves` is whether the job does.
 std::vector<FaultyLink> faulty_links(const SampledJob& job, bool moves);

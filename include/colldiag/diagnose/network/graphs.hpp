@@ -8,7 +8,7 @@
 namespace colldiag::diagnose::network {
 
 /// Tests judged by success, or by success and speed.
-struct Judged {
+struct JudgedTests {
   PairGraph graph;
   double usual_gbs = 0;       ///< what a healthy pair gives; 0 if speed does not count
   double floor_gbs = 0;       ///< a pair is slow below this
@@ -19,11 +19,11 @@ struct Judged {
 bool counts(const Survey& survey, const Probe& probe);
 
 /// The survey's untimed probes. A pair passes once each direction has, unless data was ever wrong.
-Judged judge_reach(const Survey& survey);
+JudgedTests judge_reach(const Survey& survey);
 
 /// The survey's timed probes, among the nodes that reachability did not put in doubt: against each other, and
 /// against the rate of their NICs.
-Judged judge_speed(const Survey& survey, double slow_fraction);
+JudgedTests judge_speed(const Survey& survey, double slow_fraction);
 
 /// The median of the primary surveys' first timed probes that had a CPU; 0 if there are none.
 double typical_gbs(const std::vector<Survey>& surveys);
@@ -33,13 +33,13 @@ double typical_gbs(const std::vector<Survey>& surveys);
 double shared_loss(const Survey& survey);
 
 /// The narrowing's tests of two whole nodes.
-Judged judge_nccl_pairs(const Narrowing& narrowing);
+JudgedTests judge_nccl_pairs(const Narrowing& narrowing);
 
 /// The nodes that failed on their own, provided that some other node is known to work.
 std::vector<NodeId> failed_alone(const Narrowing& narrowing);
 
 /// The faults that a judgement shows.
-std::vector<Fault> faults_of(const Judged& judged);
+std::vector<Fault> faults_of(const JudgedTests& judged);
 
 /// Whether every host passed its probes.
 bool joins_all_hosts(const Survey& survey);

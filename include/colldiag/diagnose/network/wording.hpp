@@ -18,7 +18,7 @@ std::vector<std::string> interface_names(const Survey& survey, const std::vector
 std::string describe_failure(const Probe& probe);
 
 /// What a slow endpoint is held to: "other pairs reach 48 GB/s", or where all are slow, its link's rate.
-std::string describe_usual_speed(const Endpoint& slow, const Judged& judged);
+std::string describe_usual_speed(const Endpoint& slow, const JudgedTests& judged);
 
 /// These hosts, in their order, with all their ranks.
 Where where_hosts(const Run& run, std::vector<std::string> hosts, std::vector<std::string> devices = {});

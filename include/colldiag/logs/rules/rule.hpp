@@ -68,8 +68,8 @@ constexpr auto names_of(Scope) {
 }
 
 /// The verdict on a job that shows this symptom and no other.
-enum class Alone { fail, warn, pass };
-constexpr auto names_of(Alone) {
+enum class VerdictIfAlone { fail, warn, pass };
+constexpr auto names_of(VerdictIfAlone) {
   return std::array{"fail", "warn", "pass"};
 }
 
@@ -163,7 +163,7 @@ struct Rule {
   Form form = Form::fault;
   Scope scope = Scope::job;
   Recovery recovery = Recovery::work;
-  Alone alone = Alone::fail;
+  VerdictIfAlone alone = VerdictIfAlone::fail;
   Fact fact = Fact::none;
   FindingId finding;    ///< empty if the line is no fault, or if its Xid decides which fault it is
   std::string phrases;  ///< separated by '|'

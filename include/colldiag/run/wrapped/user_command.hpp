@@ -48,7 +48,7 @@ class UserCommand {
  private:
   void reap();
   void pass_on(int signal);
-  void start_witness();
+  void start_signal_recorder();
   void signal_all(int signal, const std::vector<std::int64_t>& except = {}) const;
 
   std::vector<std::string> words_;
@@ -57,7 +57,7 @@ class UserCommand {
   std::optional<OutputRelays> relays_;
   CommandState state_;
   pid_t helper_ = 0;
-  pid_t witness_ = 0;  ///< it blocks all signals, so its pending ones were sent to the command too
+  pid_t signal_recorder_ = 0;  ///< it blocks all signals, so its pending ones were sent to the command too
   std::optional<Deadline> kill_at_;
   bool was_interrupted_by_key_ = false;
 };

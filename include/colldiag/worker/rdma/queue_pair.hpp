@@ -76,8 +76,8 @@ class QueuePair {
   int poll();
   int in_flight() const { return in_flight_; }
 
-  void fail(Reach outcome, const std::string& error);
-  bool ok() const { return result.outcome == Reach::pass; }
+  void fail(ProbeOutcome outcome, const std::string& error);
+  bool ok() const { return result.outcome == ProbeOutcome::pass; }
 
   /// With the message size, 16 MiB: far more than a 400 Gb/s port sends in a round trip.
   static constexpr int kMaxInFlight = 64;

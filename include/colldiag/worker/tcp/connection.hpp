@@ -22,9 +22,9 @@ class Connection {
   Connection(const SocketAddress& address, const ListenerId& listener_id, double timeout_s,
              int segment_bytes = 0);
 
-  Reach outcome() const { return outcome_; }
+  ProbeOutcome outcome() const { return outcome_; }
   const std::string& error() const { return error_; }
-  bool ok() const { return outcome_ == Reach::pass; }
+  bool ok() const { return outcome_ == ProbeOutcome::pass; }
 
   /// Sends checked data. A slow link delivers part of it in the window; a stalled one fails the connection.
   Delivery deliver(std::uint64_t bytes, double window_s);
@@ -37,7 +37,7 @@ class Connection {
   double loss() const;
 
  private:
-  void fail(Reach outcome, const std::string& error);
+  void fail(ProbeOutcome outcome, const std::string& error);
   short wait_for(short events, Deadline deadline) const;
   std::size_t moved_by(ssize_t result);
   void await_listener_id();
@@ -49,7 +49,7 @@ class Connection {
   std::uint64_t offset_ = 0;
   std::uint64_t delivered_ = 0;
   double cpu_wait_s_ = 0;
-  Reach outcome_ = Reach::pass;
+  ProbeOutcome outcome_ = ProbeOutcome::pass;
   std::string error_;
 };
 
