@@ -15,10 +15,11 @@ namespace {
 /// The order matters: a later rule reads and adds to the findings of earlier ones, and of two findings that
 /// merge, the earlier keeps its summary and fixes.
 constexpr std::array kRules{
-    diagnose_launch,   diagnose_software, diagnose_nccl_age,     diagnose_cma,     diagnose_shm,
-    diagnose_limits,   diagnose_settings, diagnose_gpu_health,   diagnose_network, diagnose_torch_start,
-    diagnose_topology, diagnose_baseline, diagnose_events,       diagnose_looks,   diagnose_wrapped_job,
-    diagnose_trials,   diagnose_culprits, diagnose_reduced_cases};
+    diagnose_launch,  diagnose_software,    diagnose_nccl_age,     diagnose_cma,
+    diagnose_shm,     diagnose_limits,      diagnose_settings,     diagnose_gpu_health,
+    diagnose_network, diagnose_torch_start, diagnose_topology,     diagnose_baseline,
+    diagnose_events,  diagnose_looks,       diagnose_wrapped_job,  diagnose_replayed_job,
+    diagnose_trials,  diagnose_culprits,    diagnose_reduced_cases};
 
 Verdict verdict_of(const Run& run, const std::vector<Finding>& findings) {
   const auto has = [&](Severity severity) {

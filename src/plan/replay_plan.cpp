@@ -165,6 +165,8 @@ Replay describe_replay(const Run& run, const logs::RecordedJob& job, const std::
     any_transfer = any_transfer || timed.call.receiver;
   }
   Replay replay{printable(path), job.source, groups.size(), job.calls.size(), job.lacked, duration_s};
+  const auto mismatch = std::ranges::find_if(job.mismatches, &CallMismatch::certain);
+  if (mismatch != job.mismatches.end()) replay.mismatch = *mismatch;
   if (any_reduces)
     replay.lacked.emplace_back(only_sums_run(run) ? "the reduction (sum is used)"
                                                   : "the reduction (sum is used, and for floats also avg)");

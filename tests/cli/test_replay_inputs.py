@@ -76,3 +76,40 @@ def test_the_report_says_what_the_dumps_held_and_lacked_and_does_not_pass_withou
         assert lacked in " ".join(result.out.split()), result
     gaps = {gap["what"]: gap["required"] for gap in result.report["untested"]}
     assert (gaps["the replay"], gaps["the replay of gather"]) == (True, False), result
+
+
+def read_for_replay(tmp_path, recorder, **options):
+    (tmp_path / "dumps").mkdir()
+    (tmp_path / "config.json").write_text(json.dumps({"mpi": {"collectives": []}}))
+    flags = ["--replay", recorder.write(tmp_path / "dumps", **options), "--config", tmp_path / "config.json"]
+    return colldiag(*flags, launcher=mpirun(len(recorder.entries)), env={"CUDA_VISIBLE_DEVICES": ""})
+
+
+@pytest.mark.parametrize("without", [(), (1,)])
+def test_a_missing_dump_is_a_required_gap(tmp_path, without):
+    recorder = Recorder(2)
+    recorder.call(range(2))
+    report = read_for_replay(tmp_path, recorder, without=without).report
+    gaps = [(gap["what"], gap["required"]) for gap in report["untested"] if "replay of" in gap["what"]]
+    assert gaps == [("the replay of the calls of rank 1", True)] * len(without)
+    assert "the job's earliest calls" not in report["replay"]["lacked"] and not report["replay"]["mismatch"]
+
+
+def test_a_coalesced_call_is_one_call_for_each_tensor_and_lost_calls_are_listed(tmp_path):
+    recorder = Recorder(2)
+    for name in ("all_reduce", "allreduce_coalesced", "ALLGATHER_coalesced"):
+        recorder.call(range(2), name)
+    for entries in recorder.entries.values():
+        del entries[0]
+        entries[0]["input_sizes"], entries[1]["input_sizes"] = [[101], [2, 10001]], []
+    report = read_for_replay(tmp_path, recorder).report
+    assert report["replay"]["calls"] == 2 and "the job's earliest calls" in report["replay"]["lacked"]
+    assert not [gap for gap in report["untested"] if "replay of" in gap["what"]]
+
+
+def test_dumps_of_different_calls_blame_the_program(tmp_path):
+    recorder = Recorder(2)
+    recorder.call([0], dtype="Int")
+    recorder.call([1])
+    result = read_for_replay(tmp_path, recorder)
+    assert "8 x Int" in " ".join(result.finding("collective-mismatch")["evidence"]), result

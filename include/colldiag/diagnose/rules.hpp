@@ -36,6 +36,9 @@ void diagnose_looks(const Run& run, Findings& findings);
 /// What only `colldiag run` knows. It has the last word on the findings of logs and looks.
 void diagnose_wrapped_job(const Run& run, Findings& findings);
 
+/// What the input of --replay shows of the program itself.
+void diagnose_replayed_job(const Run& run, Findings& findings);
+
 /// No failed trial is left without a finding.
 void diagnose_trials(const Run& run, Findings& findings);
 

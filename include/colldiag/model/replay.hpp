@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "colldiag/model/calls.hpp"
 #include "colldiag/model/collective.hpp"
 
 namespace colldiag {
@@ -36,9 +37,10 @@ struct Replay {
   std::string source;  ///< "traces" or "Flight Recorder dumps"
   std::size_t groups = 0;
   std::size_t calls = 0;
-  std::vector<std::string> lacked;  ///< what the input does not say, and what stands in for it
-  double duration_s = 0;            ///< 0 for one pass
-  COLLDIAG_FIELDS(path, source, groups, calls, lacked, duration_s)
+  std::vector<std::string> lacked;       ///< what the input does not say, and what stands in for it
+  double duration_s = 0;                 ///< 0 for one pass
+  std::optional<CallMismatch> mismatch;  ///< the first call in which the job's ranks differed
+  COLLDIAG_FIELDS(path, source, groups, calls, lacked, duration_s, mismatch)
 };
 
 }  // namespace colldiag

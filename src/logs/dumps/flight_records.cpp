@@ -60,13 +60,15 @@ std::array<std::string_view, 2> leading_texts(const ValueTree& tree, TreeId list
   return texts;
 }
 
+std::int64_t tensor_elements(const ValueTree& tree, TreeId shape) {
+  std::uint64_t product = 1;
+  tree.each(shape, [&](TreeId extent) { product *= static_cast<std::uint64_t>(tree.integer(extent)); });
+  return static_cast<std::int64_t>(product);
+}
+
 std::int64_t element_count(const ValueTree& tree, TreeId sizes) {
   std::uint64_t total = 0;
-  tree.each(sizes, [&](TreeId shape) {
-    std::uint64_t product = 1;
-    tree.each(shape, [&](TreeId extent) { product *= static_cast<std::uint64_t>(tree.integer(extent)); });
-    total += product;
-  });
+  tree.each(sizes, [&](TreeId shape) { total += static_cast<std::uint64_t>(tensor_elements(tree, shape)); });
   return static_cast<std::int64_t>(total);
 }
 
@@ -208,12 +210,19 @@ void FlightRecords::read_entry(const ValueTree& tree, TreeId entry, RankRecord& 
   key_.clear();
   fmt::format_to(std::back_inserter(key_), "{} {} {} {} {} {} {}", group, name, sizes_vary ? 0 : count, type,
                  file, line, is_p2p);
+  std::vector<std::int64_t> coalesced_counts;
+  if (all_sizes && operation.ends_with("coalesced")) {
+    tree.each(fields.sizes, [&](TreeId shape) {
+      fmt::format_to(std::back_inserter(key_), " {}",
+                     coalesced_counts.emplace_back(tensor_elements(tree, shape)));
+    });
+  }
   const auto [known, is_new] = kind_ids_.try_emplace(key_, static_cast<std::uint32_t>(kinds.size()));
   if (is_new) {
     static const Pattern peer(R"(^(?:send|recv) \d+(?:->|<-)(\d+))");
     kinds.push_back({group, printable(operation.substr(0, operation.find(' '))), sizes_vary ? 0 : count,
                      printable(type), file.empty() ? "" : printable(fmt::format("{}:{}", file, line)),
-                     parse_rank(peer.first_group(operation)), !is_p2p, is_gloo});
+                     parse_rank(peer.first_group(operation)), !is_p2p, is_gloo, std::move(coalesced_counts)});
   }
 
   RecordedCall call{.created_ns = std::max<std::int64_t>(tree.integer(fields.created), 0),

@@ -104,14 +104,28 @@ void CallMerger::add(int rank, const CallRecord& record) {
   records_[rank].push_back(record);
 }
 
-void CallMerger::leave_out(const std::string& what, const std::string& why) {
+void CallMerger::note_rank(int rank, bool lost_earliest) {
+  recorded_ranks_.insert(rank);
+  lost_earliest_ = lost_earliest_ || lost_earliest;
+}
+
+void CallMerger::leave_out(const std::string& what, const std::string& why, bool required) {
   constexpr std::size_t kMaxGaps = 8;
-  const Gap gap{"the replay of " + printable(what), why};
-  if (job_.left_out.size() < kMaxGaps && std::ranges::count(job_.left_out, gap.what, &Gap::what) == 0)
+  const Gap gap{"the replay of " + printable(what), why, required};
+  if ((required || job_.left_out.size() < kMaxGaps) &&
+      std::ranges::count(job_.left_out, gap.what, &Gap::what) == 0)
     job_.left_out.push_back(gap);
 }
 
 RecordedJob CallMerger::finish() && {
+  std::vector<int> missing;
+  for (int rank = 0; rank < job_.size; ++rank) {
+    if (!recorded_ranks_.contains(rank)) missing.push_back(rank);
+  }
+  if (!missing.empty())
+    leave_out("the calls of " + format_ranks(missing),
+              "their " + job_.source + " are missing or damaged; copy them from each host", true);
+  if (lost_earliest_) job_.lacked.emplace_back("the job's earliest calls");
   std::vector<JoinedCall> calls;
   CallQueues queues = join_records(records_, calls);
   job_.calls = merge_queues(std::move(queues), std::move(calls));

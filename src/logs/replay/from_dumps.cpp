@@ -50,11 +50,13 @@ class DumpedCalls {
 
   RecordedJob read() && {
     for (const auto& [rank, record] : records_.ranks) {
+      merger_.note_rank(rank, !record.calls.empty() && record.calls.front().number > 1);
       for (const RecordedCall& each : record.calls) add(rank, each);
     }
     RecordedJob job = std::move(merger_).finish();
     if (!any_timed_) lacked_.insert("the calls' times, which need TORCH_NCCL_ENABLE_TIMING=1");
-    job.lacked = {lacked_.begin(), lacked_.end()};
+    lacked_.insert("any calls in CUDA graphs, which only traces show");
+    job.lacked.insert(job.lacked.end(), lacked_.begin(), lacked_.end());
     return job;
   }
 
@@ -62,16 +64,20 @@ class DumpedCalls {
   void add(int rank, const RecordedCall& each) {
     const CallKind& kind = records_.kinds[each.kind];
     if (kind.gloo) return merger_.leave_out("Gloo's calls", "they do not use NCCL");
-    if (kind.operation == "coalesced") return;  // it only closes a batch
-    const std::optional<ReplayCall> call = call_of(rank, kind);
-    if (!call) return;
-    any_timed_ = any_timed_ || each.timed;
-    merger_.add(rank, {*call, kind.group, call->receiver ? 0 : each.number,
-                       1e-9 * static_cast<double>(each.created_ns),
-                       each.timed ? std::optional(1e6 * each.lasted_s) : std::nullopt});
+    if (kind.operation.ends_with("coalesced") && kind.count == 0) return;  // it only closes a batch
+    for (const std::int64_t count :
+         kind.coalesced_counts.empty() ? std::vector{kind.count} : kind.coalesced_counts) {
+      const std::optional<ReplayCall> call = call_of(rank, kind, count);
+      if (!call) return;
+      const bool timed = each.timed && kind.coalesced_counts.size() < 2;
+      any_timed_ = any_timed_ || each.timed;
+      merger_.add(rank, {*call, kind.group, call->receiver ? 0 : each.number,
+                         1e-9 * static_cast<double>(each.created_ns),
+                         timed ? std::optional(1e6 * each.lasted_s) : std::nullopt});
+    }
   }
 
-  std::optional<ReplayCall> call_of(int rank, const CallKind& kind) {
+  std::optional<ReplayCall> call_of(int rank, const CallKind& kind, std::int64_t count) {
     const ReplayGroup& ranks = ranks_[kind.group];
     const auto leave_out = [&](const std::string& what, const char* why) {
       merger_.leave_out(what, why);
@@ -82,7 +88,7 @@ class DumpedCalls {
     if (!numbers_[kind.group]) return leave_out("some groups", "the dumps do not list their ranks");
     if (!collective) return leave_out(kind.operation, "colldiag does not make such calls");
     if (!type) return leave_out("calls with " + kind.type, "NCCL has no such type");
-    ReplayCall call{*collective, *type, static_cast<std::uint64_t>(kind.count), *numbers_[kind.group]};
+    ReplayCall call{*collective, *type, static_cast<std::uint64_t>(count), *numbers_[kind.group]};
     // A dump counts the input.
     if (collective == Collective::reducescatter || collective == Collective::alltoall)
       call.count = (call.count + ranks.size() - 1) / ranks.size();
@@ -108,8 +114,10 @@ class DumpedCalls {
 
 }  // namespace
 
-RecordedJob recorded_job(const FlightRecords& records) {
-  return DumpedCalls(records).read();
+RecordedJob recorded_job(FlightRecords records) {
+  RecordedJob job = DumpedCalls(records).read();
+  job.mismatches = calls_of(std::move(records)).mismatches;
+  return job;
 }
 
 }  // namespace colldiag::logs

@@ -33,6 +33,8 @@ std::optional<ReplayCall> traced_call(const TracedKind& kind, int group, int own
 
 void add_traced_group(const TracedJob& traced, std::size_t place, CallMerger& merger) {
   const TracedGroup& group = traced.groups[place];
+  for (const auto& [own_rank, member] : group.members)
+    merger.note_rank(member.rank, !member.own->calls.empty() && member.own->calls.front().number > 1);
   ReplayGroup ranks;
   for (int member = 0; member < group.size; ++member)
     ranks.push_back(traced.rank_of(group, member).value_or(-1));
@@ -40,7 +42,7 @@ void add_traced_group(const TracedJob& traced, std::size_t place, CallMerger& me
   if (!number)
     return merger.leave_out(
         "some communicators",
-        "the traces of some of their ranks are missing; copy COLLDIAG_TRACE_DIR from each host");
+        "the traces of some of their ranks are missing; copy COLLDIAG_TRACE_DIR from each host", true);
   for (const auto& [own_rank, member] : group.members) {
     for (const TracedCall& each : member.own->calls) {
       const TracedKind& kind = member.own->kind_of(each);
@@ -67,6 +69,7 @@ RecordedJob recorded_job(const std::vector<ProcessTrace>& traces) {
   CallMerger merger("traces", traced.size);
   for (std::size_t place = 0; place < traced.groups.size(); ++place) add_traced_group(traced, place, merger);
   RecordedJob job = std::move(merger).finish();
+  job.mismatches = calls_of(traced, kQuietS).mismatches;
   if (std::ranges::none_of(job.calls, [](const TimedCall& timed) { return timed.lasted_us.has_value(); }))
     job.lacked.emplace_back("the calls' times");
   return job;

@@ -32,8 +32,8 @@ RecordedJob read_recorded_job(const std::string& path) {
     add_gap(notes, {count_of(others, "trace"), "they are of earlier jobs"});
   RecordedJob job = recorded_job(traces);
   if (job.calls.empty()) {
-    if (const std::optional<FlightRecords> records = std::move(dumps).take(notes))
-      job = recorded_job(*records);
+    if (std::optional<FlightRecords> records = std::move(dumps).take(notes))
+      job = recorded_job(std::move(*records));
   }
   job.left_out.insert(job.left_out.end(), notes.untested.begin(), notes.untested.end());
   if (!job.calls.empty()) return job;

@@ -181,6 +181,25 @@ TEST_CASE("an error in a replayed call costs its trial, and a call that does not
                                                      "allreduce 16777216 x float on 4 ranks: skipped"});
 }
 
+TEST_CASE("a replay without the trace of one rank does not pass") {
+  Traces traces = hybrid_job(1);
+  CHECK(replay_on_host(traces, healthy).verdict == Verdict::pass);
+  traces.all.erase(traces.all.begin() + 2);
+  const Report report = replay_on_host(traces, healthy);
+  CHECK(report.verdict == Verdict::incomplete);
+  CHECK_THAT(json::encode(report.run.untested), Has("the calls of rank 2"));
+}
+
+TEST_CASE("a job whose ranks made different calls is named as the fault") {
+  Traces traces = hybrid_job(1);
+  for (const int rank : kWorld)
+    traces.call(kWorld, {"AllReduce", 100, rank == 1 ? "ncclInt32" : "ncclFloat32"}, rank);
+  const Report report = replay_on_host(traces, healthy);
+  CHECK(report.verdict == Verdict::warn);
+  CHECK(report.findings.at(0).id.name() == "collective-mismatch");
+  CHECK_THAT(report.findings.at(0).evidence.at(1), Has("rank 1 called"));
+}
+
 TEST_CASE("what cannot be replayed is left out, with the reason") {
   Traces traces = hybrid_job(1);
   traces.call(kWorld, {"Gather", 8, "ncclFloat32"});

@@ -22,6 +22,8 @@ struct CallKind {
   std::optional<int> peer;  ///< of a send or receive, within the group
   bool collective = true;
   bool gloo = false;
+  std::vector<std::int64_t>
+      coalesced_counts;  ///< with all_sizes: of each NCCL call that a coalesced one makes
 };
 
 /// One entry of a dump. It is small, since a job may leave ten million.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,8 +29,11 @@ class CallMerger {
   /// Leaves out a call that moves nothing, or whose numbers cannot be right.
   void add(int rank, const CallRecord& record);
 
-  /// Lists calls as not tested.
-  void leave_out(const std::string& what, const std::string& why);
+  /// Notes that the input has this rank's records, and whether they have lost their earliest calls.
+  void note_rank(int rank, bool lost_earliest);
+
+  /// Lists calls as not tested. They are `required` if a complete input would have let them be made.
+  void leave_out(const std::string& what, const std::string& why, bool required = false);
 
   /// The order is each rank's own, except where those contradict each other, as grouped sends and receives
   /// do.
@@ -39,6 +43,8 @@ class CallMerger {
   RecordedJob job_;
   std::map<ReplayGroup, int> group_numbers_;
   std::map<int, std::vector<CallRecord>> records_;
+  std::set<int> recorded_ranks_;
+  bool lost_earliest_ = false;
 };
 
 }  // namespace colldiag::logs

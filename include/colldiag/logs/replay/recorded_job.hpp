@@ -22,12 +22,13 @@ struct RecordedJob {
   std::vector<TimedCall> calls;
   std::vector<std::string> lacked;
   std::vector<Gap> left_out;
+  std::vector<CallMismatch> mismatches;  ///< the earliest first
 };
 
 RecordedJob recorded_job(const std::vector<ProcessTrace>& traces);
 
 /// The records must have all sizes.
-RecordedJob recorded_job(const FlightRecords& records);
+RecordedJob recorded_job(FlightRecords records);
 
 /// The latest job in a file, folder or archive: from its traces, or else from its Flight Recorder dumps.
 /// Throws InputError if it has no NCCL call between ranks.
