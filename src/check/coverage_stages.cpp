@@ -69,7 +69,8 @@ class CaseReducer {
     if (trial.status == Status::skipped) {
       reduced.problem = trial.collective + " was not run: " + trial.detail;
     } else if (trial.shape == reduced.shape && !fails_every_call(trial)) {
-      reduced.problem = trial.failed() ? "only some of its calls fail" : "it passed when it ran alone";
+      reduced.problem =
+          trial.failed() ? "only some of its calls fail when it runs again" : "it passed when it ran alone";
     } else {
       reduced.variations.push_back({trial.shape.value(), trial.failed()});
     }

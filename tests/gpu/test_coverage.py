@@ -95,6 +95,7 @@ def default_sweep(tmp_path):
         ("last-byte", {"FAULT_EVERY": "13"}, "allreduce back-to-back", None),
         ("last-byte", {"FAULT_QUEUED": "2"}, "allreduce back-to-back", None),
         ("last-byte", {"FAULT_VALUES": "type=bfloat16"}, "allreduce bfloat16 sum in-place large", None),
+        ("past-end", {}, "allreduce bfloat16 sum in-place unaligned medium", "past-end"),
         ("last-byte", {"call": "allgather"}, "allgather bfloat16 in-place large", None),
     ],
 )

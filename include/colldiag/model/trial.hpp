@@ -72,9 +72,20 @@ struct Point {
 };
 
 /// What wrong values look like.
-enum class Corruption { never_written, flipped_bits, share_missing, nan, other, misplaced, stale };
+enum class Corruption {
+  never_written,
+  flipped_bits,
+  share_missing,
+  nan,
+  other,
+  misplaced,
+  stale,
+  past_end,
+  input_changed
+};
 constexpr auto names_of(Corruption) {
-  return std::array{"never-written", "flipped-bits", "share-missing", "nan", "other", "misplaced", "stale"};
+  return std::array{"never-written", "flipped-bits", "share-missing", "nan",          "other",
+                    "misplaced",     "stale",        "past-end",      "input-changed"};
 }
 
 /// The wrong elements in one rank's output of one operation.

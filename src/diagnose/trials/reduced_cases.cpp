@@ -10,12 +10,15 @@
 namespace colldiag::diagnose {
 namespace {
 
-/// "collective reducescatter and reduction avg or max".
+/// "collective reducescatter and reduction (avg or max)".
 std::string matters_in_words(const ValueNames& matters) {
   std::vector<std::string> parts;
   for (const Dimension dimension : kDimensions) {
     const auto found = matters.find(std::string(name_of(dimension)));
-    if (found != matters.end()) parts.push_back(found->first + " " + join(found->second, " or "));
+    if (found == matters.end()) continue;
+    const std::string values = join(found->second, " or ");
+    parts.push_back(found->first + " " +
+                    (found->second.size() > 1 && matters.size() > 1 ? "(" + values + ")" : values));
   }
   return join(parts, " and ");
 }

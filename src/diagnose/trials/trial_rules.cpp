@@ -30,6 +30,10 @@ std::string corruption_text(const Mismatch& mismatch) {
       return fmt::format("data that belongs at offset {}", mismatch.belongs_at.value_or(0));
     case Corruption::stale:
       return "an earlier call's result";
+    case Corruption::past_end:
+      return "memory after the output was overwritten";
+    case Corruption::input_changed:
+      return "the input was overwritten";
     case Corruption::other:
       break;
   }

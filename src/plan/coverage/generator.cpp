@@ -20,8 +20,13 @@ std::vector<CallShape> framework_calls() {
       {allreduce, f16, sum, first, in_place, aligned, medium},
       {allreduce, f32, avg, first, in_place, aligned, medium},
       {allreduce, f32, sum, first, in_place, unaligned, medium},
+      {allreduce, bf16, sum, first, in_place, unaligned, medium},
+      // The activations of tensor and sequence parallelism.
+      {allreduce, bf16, sum, first, in_place, aligned, small},
+      {reducescatter, bf16, sum, first, out_of_place, aligned, medium},
       // Token counts, overflow flags and metrics.
       {allreduce, i64, sum, first, in_place, aligned, medium},
+      {allreduce, i32, sum, first, in_place, aligned, tiny},
       {allreduce, f32, max, first, in_place, aligned, tiny},
       {allgather, i64, sum, first, out_of_place, aligned, tiny},
       // FSDP and ZeRO.
@@ -30,7 +35,8 @@ std::vector<CallShape> framework_calls() {
       {reducescatter, f32, avg, first, out_of_place, aligned, medium},
       {reducescatter, bf16, avg, first, out_of_place, aligned, large},
       {reducescatter, f32, sum, first, in_place, unaligned, medium},
-      // The last stage's results, pipelines, and expert layers.
+      // Pickled objects, the last stage's results, pipelines, and expert layers.
+      {broadcast, u8, sum, first, in_place, unaligned, small},
       {broadcast, f32, sum, last, in_place, aligned, medium},
       {sendrecv, bf16, sum, first, out_of_place, aligned, medium},
       {alltoall, bf16, sum, first, out_of_place, aligned, medium},

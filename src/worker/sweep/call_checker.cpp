@@ -5,6 +5,22 @@
 #include "colldiag/worker/sweep/mismatch.hpp"
 
 namespace colldiag::worker {
+namespace {
+
+Span guard_span(DataType type) {
+  return {bits_pattern(type, 0, 0), kGuardBytes / size_of(type)};
+}
+
+/// In place, the output of a reducescatter lies within its input.
+std::byte* guard_of(const Buffers& buffers, const Operation& operation) {
+  const auto [input, output] = contents_of(operation, buffers.rank, 0);
+  const std::size_t element = size_of(operation.type);
+  std::byte* const end = buffers.output(operation) + (output ? output->elements() * element : 0);
+  return operation.in_place && input ? std::max(end, buffers.input(operation) + input->elements() * element)
+                                     : end;
+}
+
+}  // namespace
 
 void CallChecker::prepare(const Operation& operation, int repeat, std::uint32_t key) {
   for (Buffers* buffers : communicator_.buffers()) {
@@ -35,6 +51,31 @@ std::uint64_t CallChecker::verify(const Operation& operation, int repeat, std::u
     earlier_.push_back(*output);
   }
   ++sample.point.checked_calls;
+  sample.point.wrong_calls += wrong > 0 ? 1 : 0;
+  return wrong;
+}
+
+void CallChecker::fill_guard(const Operation& operation) {
+  for (Buffers* buffers : communicator_.buffers())
+    buffers->fill(guard_of(*buffers, operation), guard_span(operation.type), Filling::data);
+}
+
+std::uint64_t CallChecker::verify_untouched(const Operation& operation, std::uint32_t key, Sample& sample) {
+  std::uint64_t wrong = 0;
+  for (Buffers* buffers : communicator_.buffers()) {
+    const auto compare = [&](const std::byte* data, const Span& span, Corruption look) {
+      const Tally tally = buffers->compare(data, span);
+      if (tally.wrong > 0 && sample.mismatches.empty()) {
+        Mismatch& mismatch = sample.mismatches.emplace_back(examine(operation, *buffers, data, span, tally));
+        mismatch.look = look;
+        mismatch.missing_rank.reset();
+      }
+      wrong += tally.wrong;
+    };
+    const auto [input, output] = contents_of(operation, buffers->rank, key);
+    if (output) compare(guard_of(*buffers, operation), guard_span(operation.type), Corruption::past_end);
+    if (input && !operation.in_place) compare(buffers->input(operation), *input, Corruption::input_changed);
+  }
   sample.point.wrong_calls += wrong > 0 ? 1 : 0;
   return wrong;
 }

@@ -33,8 +33,11 @@ long double number_of(DataType type, const T& element) {
 
 template <class T>
 std::string element_text(DataType type, const T& element) {
-  return fmt::format("{} (0x{:0{}x})", static_cast<double>(number_of(type, element)), bits_of(element),
-                     2 * sizeof(T));
+  const long double number = number_of(type, element);
+  return fmt::format(
+      "{} (0x{:0{}x})",
+      std::is_integral_v<T> ? fmt::format("{:.0f}", number) : fmt::format("{}", static_cast<double>(number)),
+      bits_of(element), 2 * sizeof(T));
 }
 
 /// For each rank, the result at `index` had that rank put in zeros, which is how a lost share looks.

@@ -67,7 +67,7 @@ class Sweep {
     for (const ReplayCall& call : swept.calls) needs.push_back(operation_of(call, spec_).bytes());
     if (swept.shape) {
       const Operation operation = operation_of(swept, communicator_.size());
-      needs.push_back(operation.offset + operation.bytes());
+      needs.push_back(operation.offset + operation.bytes() + kGuardBytes);
     }
     return needs;
   }
@@ -133,8 +133,12 @@ class Sweep {
     const Operation operation = operation_of(swept, communicator_.size());
     Sample sample = sample_of(operation);
     last_call_s_ = 0;
-    for (int i = 0; i < swept.iterations; ++i)
-      sample.point.wrong = std::max(sample.point.wrong, check(operation, sample));
+    for (int i = 0; i < swept.iterations; ++i) {
+      checker_.fill_guard(operation);
+      std::uint64_t wrong = check(operation, sample);
+      if (wrong == 0) wrong = checker_.verify_untouched(operation, key_, sample);
+      sample.point.wrong = std::max(sample.point.wrong, wrong);
+    }
     sample.point.in_place = InPlaceResult{.wrong = operation.in_place ? sample.point.wrong : 0};
     channel_.record(records::kSample, sample);
     return "";

@@ -1,6 +1,6 @@
 // Stands in for libnccl.so: passes every call on to the library that REAL_NCCL names, and adds a fault.
-// Beyond those of fault.hpp, it has the faults last-byte, last-bit, swap, stale and input; the calls reduce,
-// reducescatter, alltoall, sendrecv and any; and these conditions:
+// Beyond those of fault.hpp, it has the faults last-byte, last-bit, swap, stale, past-end and input; the
+// calls reduce, reducescatter, alltoall, sendrecv and any; and these conditions:
 //
 //   FAULT_EVERY      only every Nth call has the fault
 //   FAULT_QUEUED     only a call that follows this many others without a wait
@@ -147,6 +147,7 @@ void spoil_output(const std::string& kind, char* out, std::size_t bytes, cudaStr
     cudaMemcpyAsync(to, from, kChunk, cudaMemcpyDeviceToDevice, stream);
   };
   if (kind == "last-byte") cudaMemsetAsync(out + bytes - 1, 0x7B, 1, stream);
+  if (kind == "past-end") cudaMemsetAsync(out + bytes, 0, (16 - bytes % 16) % 16, stream);
   if (kind == "last-bit") flip_last_bit(out, bytes, stream);
   if (bytes < 2 * kChunk || (kind != "swap" && kind != "stale")) return;
   copy(kept + kChunk, out);

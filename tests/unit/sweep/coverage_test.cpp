@@ -98,7 +98,7 @@ TEST_CASE("quick has every value in few cases, and the calls of FSDP") {
   }
   CHECK(words.size() == 7 + 12 + 6 + 3 + 2 + 2 + 4);
   CHECK(names.size() == shapes.size());
-  CHECK(shapes.size() <= 24);
+  CHECK(shapes.size() <= 30);
   CHECK(names.contains("reducescatter bfloat16 avg large"));
 }
 
@@ -126,7 +126,7 @@ TEST_CASE("full has every pair of values that one call can have, and huge counts
   constexpr std::size_t kPossible = kWithCollective + 12 * (6 + 3 + 8) + 6 * (3 + 8) + 3 * 8 + 2 * 6 + 2 * 4;
   CHECK(pairs.size() == kPossible);
   CHECK(huge == 7);
-  CHECK(shapes.size() < 130);
+  CHECK(shapes.size() < 140);
   const Coverage coverage = plan::coverage_of(plan::plan_default(run, all_ranks(run)).space, shapes);
   CHECK(coverage.pairs == kPossible);
   CHECK(coverage.possible_pairs == kPossible);
@@ -198,6 +198,16 @@ TEST_CASE("quick finds a fault in a corner, and reduces it to its cause") {
     const std::string& summary = report.findings.at(0).summary;
     CHECK_THAT(summary.substr(summary.find("; it needs")), Has(value));
   }
+}
+
+TEST_CASE("a call that writes outside its output is caught, though its result is right") {
+  const auto [values, effect, look] = GENERATE(
+      std::tuple(std::set<std::string>{"allgather", "unaligned"}, Effect::past_end, Corruption::past_end),
+      std::tuple(std::set<std::string>{"reducescatter", "out-of-place"}, Effect::changed_input,
+                 Corruption::input_changed));
+  const Report report = check_on_host("quick", 3, fault_on(values, effect));
+  CHECK(values_that_matter(report) == values);
+  CHECK(std::ranges::find_if(report.run.trials, &Trial::failed)->mismatches.at(0).look == look);
 }
 
 TEST_CASE("full finds a fault on any pair of values, and reduces it to that pair") {

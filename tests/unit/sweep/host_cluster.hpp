@@ -19,7 +19,7 @@
 
 namespace colldiag::test {
 
-enum class Effect { none, wrong_output, error };
+enum class Effect { none, wrong_output, error, past_end, changed_input };
 
 /// What happens to a call on one of the job's ranks. An error must strike all ranks alike.
 using PlantedFault = std::function<Effect(const worker::Operation&, int rank)>;
@@ -111,6 +111,8 @@ class HostCommunicator final : public worker::Communicator, worker::Buffers {
     if (result.empty()) return;
     if (reduces(call.collective)) result = reduce(call, result);
     if (effect == Effect::wrong_output) result.back() ^= std::byte{0x40};
+    if (effect == Effect::past_end) *inside(output(call, repeat) + result.size(), 1) ^= std::byte{1};
+    if (effect == Effect::changed_input) *input(call, repeat) ^= std::byte{1};
     std::ranges::copy(result, inside(output(call, repeat), result.size()));
   }
 

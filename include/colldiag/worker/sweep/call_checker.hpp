@@ -6,6 +6,9 @@
 
 namespace colldiag::worker {
 
+/// What the buffers need after a message, for CallChecker::fill_guard().
+inline constexpr std::uint64_t kGuardBytes = 256;
+
 /// Gives calls their data, and compares their results.
 class CallChecker {
  public:
@@ -18,6 +21,12 @@ class CallChecker {
   /// alone.
   std::uint64_t verify(const Operation& operation, int repeat, std::uint32_t key, bool root_too,
                        Sample& sample);
+
+  /// Fills the memory that follows the output of a call's first repeat.
+  void fill_guard(const Operation& operation);
+
+  /// After verify() found nothing: gives the elements of that memory and of the input that the call changed.
+  std::uint64_t verify_untouched(const Operation& operation, std::uint32_t key, Sample& sample);
 
  private:
   Mismatch examine(const Operation& operation, Buffers& buffers, const std::byte* data, const Span& output,
