@@ -62,6 +62,20 @@ def test_a_healthy_job_is_never_blamed_and_finishes(tmp_path):
         assert job.finish() == {0}
 
 
+def test_a_rank_that_computes_and_prints_does_not_wait_for_one_that_sleeps(tmp_path):
+    with mpi_job(tmp_path, "solo", 2) as job:
+        result = job.attach("--window", "2")
+    assert (blamed(result), result.code) == (None, 0), result
+
+
+def test_ranks_that_wake_from_timers_and_send_nothing_make_no_progress(tmp_path):
+    with mpi_job(tmp_path, "gate", 2) as job:
+        assert job.attach("--window", "2").code == 3
+        assert blamed(job.attach("--watch", "--stuck-for", "3", "--window", "1")) == ("job-stalled", [])
+        (tmp_path / "go").touch()
+        assert job.attach("--window", "2").code == 0
+
+
 def test_a_pause_of_all_ranks_is_neither_a_fault_nor_a_pass_and_two_jobs_need_a_choice(tmp_path):
     with mpi_job(tmp_path / "a", "pause") as job, mpi_job(tmp_path / "b", "pause", 2):
         result = job.attach("--window", "1")

@@ -46,8 +46,9 @@ struct Usage {
   std::int64_t swapped_bytes = 0;
   std::int64_t cpu_periods = 0;  ///< of its control group
   std::int64_t throttled_periods = 0;
+  std::int64_t main_written_bytes = 0;
   COLLDIAG_FIELDS(main_cpu_s, queued_s, thread_cpu_s, child_cpu_s, io_bytes, major_faults, swapped_bytes,
-                  cpu_periods, throttled_periods)
+                  cpu_periods, throttled_periods, main_written_bytes)
 };
 
 /// What a thread waits for, by its system call or else by its kernel function.
@@ -118,9 +119,11 @@ struct JobProcess {
   bool stack_is_main = true;        ///< and not that of another thread, which is in a collective
   std::optional<Event> last_error;  ///< in its output, if no work follows it
   std::uint32_t last_step = 0;      ///< a hash of the last line of that output which shows progress
+  std::vector<std::uint32_t>
+      shm_hashes;  ///< of Open MPI's shared memory, early and late; 0 if it cannot be read
   std::optional<ProcessExit> exit;
   COLLDIAG_FIELDS(pid, inner_pid, rank, gpus, samples, usage, tasks, written_file, connections, first_stack,
-                  stack, stack_is_main, last_error, last_step, exit)
+                  stack, stack_is_main, last_error, last_step, shm_hashes, exit)
 };
 
 struct GpuSample {

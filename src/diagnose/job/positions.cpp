@@ -226,9 +226,10 @@ class Positions {
         return rank.thread == MainThread::blocked && calls.stack.empty() && !calls.working &&
                !is_held_elsewhere && (rank.has_peers || !sampled_.sees_connections);
       case WaitSign::cpu:
-        return may_await_gpu(calls) ||
-               ((rank.look->job.mpi || rank.look->job.horovod) && rank.gpu != GpuUse::works &&
-                rank.thread == MainThread::spinning && !rank.stack_moved());
+        // A thread that is inside an MPI call prints nothing.
+        return may_await_gpu(calls) || ((rank.look->job.mpi || rank.look->job.horovod) &&
+                                        rank.gpu != GpuUse::works && rank.thread == MainThread::spinning &&
+                                        !rank.stack_moved() && rank.used.main_written_bytes == 0);
       case WaitSign::none:
         break;
     }
@@ -276,9 +277,9 @@ class Positions {
       const bool any_works = count([](const SampledRank&, const RankCalls& calls) {
                                return calls.working && !may_await_gpu(calls);
                              }) > 0;
-      // Within a host, MPI's messages cannot be seen. Its ranks all wake only if they get past their calls.
+      // MPI ranks of one host that all wake get past their calls, unless they are seen to send nothing.
       const bool all_wake = std::ranges::all_of(sampled_.ranks, [&](const SampledRank& rank) {
-        return rank.thread == MainThread::active &&
+        return rank.thread == MainThread::active && !rank.shm_is_idle &&
                (!sampled_.sees_connections || (rank.look->job.mpi && !rank.has_peers && !rank.joined_store));
       });
       job_.motion = all_wake                                               ? Motion::moving

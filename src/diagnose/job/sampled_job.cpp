@@ -27,7 +27,8 @@ Usage usage_between(const Usage& a, const Usage& b) {
           .major_faults = b.major_faults - a.major_faults,
           .swapped_bytes = b.swapped_bytes,
           .cpu_periods = b.cpu_periods - a.cpu_periods,
-          .throttled_periods = b.throttled_periods - a.throttled_periods};
+          .throttled_periods = b.throttled_periods - a.throttled_periods,
+          .main_written_bytes = b.main_written_bytes - a.main_written_bytes};
 }
 
 /// Its sleeps are so short that every sample may miss them.
@@ -133,6 +134,8 @@ SampledRank sampled_rank(const HostLook& look, const JobProcess& process, const 
   rank.wakeups = process.samples.back().wakeups - first.samples.front().wakeups;
   if (!process.usage.empty() && !first.usage.empty())
     rank.used = usage_between(first.usage.front(), process.usage.back());
+  rank.shm_is_idle = !first.shm_hashes.empty() && !process.shm_hashes.empty() &&
+                     first.shm_hashes.front() != 0 && first.shm_hashes.front() == process.shm_hashes.back();
   rank.polls = polls_in_mpi(rank);
   rank.thread = rank.polls ? MainThread::spinning : main_thread_of(rank);
   find_gpu_use(rank);

@@ -40,10 +40,12 @@ Details read_details(HostLook look, bool all, Deadline end) {
   std::vector<std::map<std::string, std::int64_t>> offsets;
   for (const JobProcess& process : processes) offsets.push_back(write_offsets(process.pid));
   const bool has_stacks = all && look.job.python;
+  if (look.job.mpi) hash_mpi_segments(processes);
   if (has_stacks) take_stacks(processes);
   std::this_thread::sleep_for(
       std::chrono::duration<double>(std::max(end.left_s() - kTimeForStacksS, end.left_s() / 2)));
   read_tasks(processes, pids, all);
+  if (look.job.mpi) hash_mpi_segments(processes);
   const std::string no_stacks = has_stacks ? take_stacks(processes) : "";
   for (std::size_t i = 0; all && i < processes.size(); ++i) {
     std::int64_t most = 0;
@@ -231,6 +233,7 @@ HostLook JobObserver::look(const LookRequest& request) {
       std::tie(processes[i].tasks, processes[i].written_file, processes[i].first_stack, processes[i].stack,
                processes[i].stack_is_main) =
           std::tie(own.tasks, own.written_file, own.first_stack, own.stack, own.stack_is_main);
+      processes[i].shm_hashes = own.shm_hashes;
     }
     const std::vector<JobProcess> printed = errors.result(latest).value_or(std::vector<JobProcess>{});
     for (std::size_t i = 0; i < printed.size(); ++i)

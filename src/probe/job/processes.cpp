@@ -77,6 +77,7 @@ Usage usage_of(std::int64_t pid, const ProcessTree& tree) {
     if (is_main) usage.main_cpu_s = stat.cpu_s;
     if (is_main || is_communication_thread(stat.name)) usage.thread_cpu_s -= stat.cpu_s;
   }
+  usage.main_written_bytes = number_in(text_of(fmt::format("{}/task/{}/io", folder, pid)), "wchar");
   const std::vector<std::string> times_ns = split(text_of(folder + "/schedstat"), " ");
   if (times_ns.size() > 1) usage.queued_s = parse_double(times_ns[1]).value_or(0) / 1e9;
   return usage;

@@ -1,7 +1,8 @@
 // faulty_mpi_job FAULT RANK FOLDER: allreduces until FOLDER/end exists. Rank 0 makes FOLDER/started.
-// At RANK, FAULT is none, sleep, stop, kill, slow, exception, abort, exit, finalize, checkpoint or loader. On
-// all ranks, it is pause, storage, command, deadlock, trap, which also survives SIGTERM, or gate, which waits
-// for FOLDER/go. After "busy-", the ranks also exchange large messages.
+// At RANK, FAULT is none, sleep, stop, kill, slow, exception, abort, exit, finalize, checkpoint, loader or
+// solo, which computes and prints while the others sleep. On all ranks, it is pause, storage, command,
+// deadlock, trap, which also survives SIGTERM, or gate, which waits for FOLDER/go. After "busy-", the ranks
+// also exchange large messages.
 
 #include <mpi.h>
 #include <sys/stat.h>
@@ -43,6 +44,10 @@ void fault_of_one(const std::string& fault, const std::string& folder, int rank)
     read_dead_file(folder);
   }
   if (fault == "loader") wait(nullptr);
+  for (int step = 0; fault == "solo" && !has_ended(folder); ++step) {
+    for (const double until = MPI_Wtime() + 0.2; MPI_Wtime() < until;) continue;
+    std::cout << "step " << step << std::endl;
+  }
   if (fault != "checkpoint") return;
   std::ofstream file(folder + "/model.ckpt");
   for (; !has_ended(folder); usleep(50000)) file << std::string(1 << 16, 'x') << std::flush;
@@ -78,6 +83,7 @@ int main(int argc, char** argv) {
     if (step == 3 && rank == 0) std::ofstream(folder + "/started").put('\n');
     if (step == 3) fault_of_all(fault, folder);
     if (step == 3 && culprit) fault_of_one(fault, folder, rank);
+    if (step == 3 && !culprit && fault == "solo") sleep(60);
     usleep(culprit && fault == "slow" ? 400000 : 10000);
     if (given.starts_with("busy"))
       MPI_Alltoall(out.data(), kBytes, MPI_CHAR, in.data(), kBytes, MPI_CHAR, MPI_COMM_WORLD);

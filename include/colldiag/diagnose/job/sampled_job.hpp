@@ -30,7 +30,8 @@ struct SampledRank {
   std::int64_t wakeups = 0;
   Usage used;
   GpuUse gpu = GpuUse::unknown;
-  bool polls = false;  ///< in a loop of tiny sleeps, as in MPI_Finalize; `thread` is then `spinning`
+  bool polls = false;        ///< in a loop of tiny sleeps, as in MPI_Finalize; `thread` is then `spinning`
+  bool shm_is_idle = false;  ///< no message has passed through the shared memory of its MPI
   bool shares_gpu = false;
   double outside_bytes = 0;  ///< exchanged with what is no rank
   bool has_peers = false;    ///< it has a connection to another rank, other than to the store

@@ -38,6 +38,9 @@ void sample_usage(std::vector<JobProcess>& processes);
 void read_tasks(std::vector<JobProcess>& processes, const std::vector<std::string>& pids_before,
                 bool with_files);
 
+/// Adds to the `shm_hashes` of each process that has no GPU.
+void hash_mpi_segments(std::vector<JobProcess>& processes);
+
 /// The offsets in the regular files that a process has open for writing, by path.
 std::map<std::string, std::int64_t> write_offsets(std::int64_t pid);
 
