@@ -161,7 +161,7 @@ void Scanner::State::read_message(std::string_view message) {
   }
   if (rule == nullptr || rule->form == Form::mention || rule->fact == Fact::known_software) {
     if (rule != nullptr && rule->form == Form::mention &&
-        (is_continuation || part.kind == Part::Kind::message))
+        (is_continuation || part.kind == Part::Kind::message || tracebacks.read_logged_error(line)))
       return;
     if (!is_library_line && !is_continuation && read_output(line)) return;
   }

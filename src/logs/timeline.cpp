@@ -34,6 +34,10 @@ Timeline::Boundary Timeline::note_step(const Step& step, const Line& line) {
     // A script's next command, such as an upload, draws progress bars too.
     if (step.kind == Step::Kind::fraction && !(step.restarted && death_->final) && !death_->relaunched)
       return Boundary::none;
+    // Without a new launch, another attempt would count what the last one counted.
+    if (death_->final && !death_->relaunched && !step.restarted && death_->new_steps == 0 &&
+        now_.steps > start_.steps)
+      return Boundary::none;
     ++death_->new_steps;
     // A launcher would have reported the death of a rank, so that was another process.
     if (!death_->final && launched_ > 0 && launched_ < death_->order &&

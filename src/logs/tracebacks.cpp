@@ -70,7 +70,10 @@ Tracebacks::Traceback& Tracebacks::read_heading(const Line& line, std::size_t po
   Traceback* known = ignores || starts ? nullptr : find(line.text);
   Traceback& traceback = known != nullptr ? *known : open(line, position);
   if (ignores || (starts && !traceback.chained))
-    traceback = {.prefix = std::move(traceback.prefix), .record = line.number, .ignored = ignores};
+    traceback = {.prefix = std::move(traceback.prefix),
+                 .record = line.number,
+                 .ignored = ignores,
+                 .follows_ignored_error = line.number == line_below_ignored_error_};
   traceback.chained = !starts;
   traceback.lines_after = -1;
   traceback.frames = 0;
@@ -151,9 +154,16 @@ Tracebacks::Part Tracebacks::read(const Line& line, std::optional<std::size_t> p
   traceback->last_line = line.number;
   part.record = traceback->record;
   part.uncaught = traceback->uncaught && !traceback->ignored;
-  part.ignored = traceback->ignored;
+  part.ignored = traceback->ignored || (traceback->follows_ignored_error && !traceback->uncaught);
   part.own_frame = traceback->own_frame;
   return part;
+}
+
+bool Tracebacks::read_logged_error(const Line& line) {
+  static const Pattern ignores(R"([,;.(-] ?(?:ignoring|ignored|continuing|non-?fatal)(?: it| anyway)?\W*$)");
+  if (!ignores.found_in(line.text)) return false;
+  line_below_ignored_error_ = line.number + 1;
+  return true;
 }
 
 std::optional<Line> Tracebacks::unfinished(std::uint64_t lines) const {

@@ -66,6 +66,20 @@ def advice(result):
             FINISHED + IGNORED.format("__del__", "KeyboardInterrupt\n") + TRACEBACK.format("save", NO_FILE),
             "fail",
         ),
+        (
+            READY + steps(20) + "ERROR:root:upload failed, ignoring\n" + TRACEBACK.format("main", NO_FILE),
+            "pass",
+        ),
+        (READY + steps(20) + "ERROR:root:upload failed\n" + TRACEBACK.format("main", NO_FILE), "fail"),
+        (
+            READY
+            + steps(20)
+            + "ERROR:root:bad key, ignoring\n"
+            + TRACEBACK.format("_run_module_as_main", NO_FILE),
+            "fail",
+        ),
+        (READY + steps(20) + CRASH + steps(20).replace("step", "eval"), "fail"),
+        (READY + steps(20) + CRASH + steps(20), "warn"),
         (FINISHED + HEARTBEAT, "pass"),
         (READY + steps(20) + HEARTBEAT, "fail"),
         ("job.sh: line 3: torchrun: command not found\n", "fail"),
@@ -358,6 +372,16 @@ def test_an_xid_counts_only_in_the_jobs_time(tmp_path, when, expected):
     (tmp_path / "job.log").write_text(steps(20, "2026-03-09 10:00:00") + OOM)
     (tmp_path / "dmesg").write_text(f"{when} NVRM: Xid (PCI:0000:3b:00): 79, pid=41\n")
     assert colldiag("explain", tmp_path).ids() == expected
+
+
+def test_an_undated_xid_does_not_hide_the_programs_own_exception(tmp_path):
+    (tmp_path / "job.log").write_text(steps(20) + TRACEBACK.format("<module>", "ValueError: bad batch\n"))
+    (tmp_path / "dmesg").write_text("[12345.678] NVRM: Xid (PCI:0000:3b:00): 79, pid=41\n")
+    result = colldiag("explain", tmp_path)
+    assert (result.ids(), result.report["action"]["kind"]) == (
+        ["application-error", "gpu-fell-off-bus"],
+        "stop",
+    )
 
 
 def test_the_earlier_of_two_files_faults_comes_first(tmp_path):

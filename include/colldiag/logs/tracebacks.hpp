@@ -33,6 +33,9 @@ class Tracebacks {
   /// `phrase` is where one of kPhrases stands, if one does. The result is valid until the next call.
   Part read(const Line& line, std::optional<std::size_t> phrase);
 
+  /// Whether a logged error says that the program ignores it. A caught exception below it is then no fault.
+  bool read_logged_error(const Line& line);
+
   /// The first line of a traceback that a stream of so many lines ends in.
   std::optional<Line> unfinished(std::uint64_t lines) const;
 
@@ -48,6 +51,7 @@ class Tracebacks {
     bool chained = false;  ///< the next traceback continues this one
     bool uncaught = false;
     bool ignored = false;
+    bool follows_ignored_error = false;
   };
 
   Traceback* find(std::string_view line);
@@ -56,6 +60,7 @@ class Tracebacks {
   Traceback* read_frame(const Line& line, std::size_t position);
 
   std::vector<Traceback> open_;
+  std::uint64_t line_below_ignored_error_ = 0;
 };
 
 /// The type and message of an exception's line without its prefix, as "error" and "message".

@@ -62,8 +62,10 @@ Timing timing_of(const Run& run, const Analysis& analysis, const Candidate& faul
   };
   if (!job.of_a_job || job_shows(is_effect)) return Timing::during_the_job;
   if (event.uptime_s && *event.uptime_s < kBootS) return Timing::outside;
-  // It did not end a job that finished.
-  return analysis.ending == Ending::finished ? Timing::doubtful : Timing::during_the_job;
+  // It did not end a job that finished, or that died of an exception in its own code.
+  const bool died_by_itself = analysis.first && analysis.first->event->uncaught &&
+                              analysis.first->rule->finding == "application-error";
+  return analysis.ending == Ending::finished || died_by_itself ? Timing::doubtful : Timing::during_the_job;
 }
 
 /// The out-of-memory killer ends other programs too, and the job's own end may have another cause.
@@ -103,7 +105,7 @@ void add_kernel_candidates(const Run& run, const Matches& lines, Analysis& analy
       if (fault->summary.empty()) fault->summary = entry_of(fault->id).title;
       fault->summary += line.event->time && run.logs.began
                             ? "; this was outside the job's time, unless the logs differ in their time zone"
-                            : "; the job finished, and the logs do not show when this was";
+                            : "; the job shows no effect of it, and the logs do not show when this was";
     }
     analysis.add(std::move(*fault));
   }
