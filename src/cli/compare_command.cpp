@@ -10,6 +10,7 @@
 #include "colldiag/render/comparison_text.hpp"
 #include "colldiag/render/fleet.hpp"
 #include "colldiag/render/junit.hpp"
+#include "colldiag/render/run_text.hpp"
 
 namespace colldiag::cli {
 namespace {
@@ -36,6 +37,7 @@ void emit_all(const Outputs& outputs, const Result& result, const Report& report
     return document.dump(1) + "\n";
   });
   emit_one(outputs, &Outputs::junit, [&] { return render::junit_report(report); });
+  emit_one(outputs, &Outputs::action, [&] { return render::action_env({result.verdict, result.findings}); });
   if (!outputs.takes_stdout()) Outputs{}.emit("", text);
 }
 

@@ -37,6 +37,7 @@ def test_two_runs_on_one_machine_differ_in_nothing_but_speed(first, tmp_path):
 def test_a_run_is_like_itself(first):
     result = compare(first, first, "--strict")
     assert result.code == 0 and "no differences" in result.out
+    assert "COLLDIAG_ACTION=none" in compare(first, first, "--action", "-").out
 
 
 def test_settings_and_limits_are_listed_likeliest_first(first, tmp_path):

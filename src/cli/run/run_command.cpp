@@ -118,7 +118,7 @@ Subcommand add_run_command(Flags program, const std::vector<std::string>& job) {
   Flags command = program.add_command("run", "Check, run, watch and explain a job: colldiag run -- COMMAND");
   command.add("--no-check", flags->no_check, "Start the job at once");
   command.add("--profile", "NAME", flags->profile,
-              "Of the check: quick, full, or host (default: quick, or host without a GPU)");
+              "Of the check: quick, full, burn-in or host (default: quick, or host without a GPU)");
   command.add("--config", "FILE", flags->config, "A JSON file that overrides keys of the profile");
   command.add("--allow", "ID[,ID]", flags->gate.allow, "Findings that do not keep the job from starting");
   command.add_parsed(

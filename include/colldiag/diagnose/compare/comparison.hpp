@@ -51,7 +51,9 @@ struct Comparison {
   int alike = 0;                         ///< the things that were compared and do not differ
   std::vector<Area> not_compared;        ///< only one run has evidence on these
   std::vector<Difference> within_noise;  ///< speeds that differ by 5% or more, and are counted as alike
-  COLLDIAG_FIELDS(format, command, verdict, findings, a, b, differences, alike, not_compared, within_noise)
+  Action action;                         ///< always none, since a comparison only warns
+  COLLDIAG_FIELDS(format, command, verdict, action, findings, a, b, differences, alike, not_compared,
+                  within_noise)
 };
 
 /// Leaves the two paths to the caller.

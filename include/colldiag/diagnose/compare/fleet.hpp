@@ -92,7 +92,8 @@ struct Fleet {
   std::vector<FleetGroup> groups;  ///< largest first, of each node's latest run
   std::vector<Trend> trends;
   std::vector<Gap> untested;
-  COLLDIAG_FIELDS(format, command, verdict, findings, runs, groups, trends, untested)
+  Action action;  ///< always none, since a comparison only warns
+  COLLDIAG_FIELDS(format, command, verdict, action, findings, runs, groups, trends, untested)
 
   /// The verdict and findings, for the formats that show any report's.
   Report as_report() const;
