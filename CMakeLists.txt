@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(colldiag VERSION 0.2.0 LANGUAGES C CXX
+project(colldiag VERSION 0.3.0 LANGUAGES C CXX
         DESCRIPTION "Finds why NCCL and MPI collectives fail, where, and what to change")
 
 option(COLLDIAG_TESTS "Build the tests and benchmarks" ON)
