@@ -27,7 +27,7 @@ def once_metrics_show(metrics, pattern, action):
     return ["--prometheus", metrics]
 
 
-@pytest.mark.parametrize("fault", ["sleep", "stop"])
+@pytest.mark.parametrize("fault", ["sleep", "stop", "poll"])
 def test_the_rank_that_the_others_wait_for_is_named(tmp_path, fault):
     with mpi_job(tmp_path, fault) as job:
         result = job.attach("--window", "1")

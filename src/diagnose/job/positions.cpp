@@ -302,7 +302,8 @@ class Positions {
     // Ranks that compute look the same, so only one that is plainly idle stands out among those that spin.
     if (sign == WaitSign::cpu && !all_wait) {
       if (count([&](const SampledRank& rank, const RankCalls& calls) {
-            return rank.thread == MainThread::active && !waits_here(rank, calls);
+            const bool only_polls = rank.shm_is_idle && rank.used.main_written_bytes == 0;
+            return rank.thread == MainThread::active && !only_polls && !waits_here(rank, calls);
           }) > 0)
         job_.motion = Motion::unknown;
       if (count([&](const SampledRank& rank, const RankCalls& calls) {

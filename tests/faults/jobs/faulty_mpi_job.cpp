@@ -1,6 +1,6 @@
 // faulty_mpi_job FAULT RANK FOLDER: allreduces until FOLDER/end exists. Rank 0 makes FOLDER/started.
-// At RANK, FAULT is none, sleep, stop, kill, slow, exception, abort, exit, finalize, checkpoint, loader or
-// solo, which computes and prints while the others sleep. On all ranks, it is pause, storage, command,
+// At RANK, FAULT is none, sleep, poll, stop, kill, slow, exception, abort, exit, finalize, checkpoint, loader
+// or solo, which computes and prints while the others sleep. On all ranks, it is pause, storage, command,
 // deadlock, trap, which also survives SIGTERM, or gate, which waits for FOLDER/go. After "busy-", the ranks
 // also exchange large messages.
 
@@ -33,6 +33,7 @@ void fault_of_one(const std::string& fault, const std::string& folder, int rank)
   if (fault == "exception") std::cerr << "[rank" << rank << "]: ValueError: corrupt sample\n";
   if (fault == "sleep" || fault == "exception") sleep(60);
   while (fault == "trap") pause();
+  while (fault == "poll" && !has_ended(folder)) usleep(100000);
   if (fault == "stop") raise(SIGSTOP);
   if (fault == "abort") MPI_Abort(MPI_COMM_WORLD, 5);
   if (fault == "finalize") MPI_Finalize();
