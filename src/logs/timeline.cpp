@@ -27,7 +27,8 @@ Timeline::Boundary Timeline::note_step(const Step& step, const Line& line) {
   }
   steps_.note(line);
   if (death_ && step.since < death_->line) {
-    // Buffered output comes out late, so a counter that merely goes on must do so for long.
+    // Buffered output comes out late, so a counter that merely goes on must do so for long, or to its total.
+    if (step.complete && death_->old_steps >= kStepsOfRunningJob) death_->old_steps = kStepsOfRecovery;
     if (++death_->old_steps < kStepsOfRecovery && death_->final) return Boundary::none;
     if (death_->old_steps >= kStepsOfRunningJob && !death_->final) death_.reset();
   } else if (death_) {

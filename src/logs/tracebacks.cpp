@@ -153,14 +153,15 @@ Tracebacks::Part Tracebacks::read(const Line& line, std::optional<std::size_t> p
   }
   traceback->last_line = line.number;
   part.record = traceback->record;
-  part.uncaught = traceback->uncaught && !traceback->ignored;
+  part.uncaught = traceback->uncaught && !traceback->ignored && !traceback->follows_ignored_error;
   part.ignored = traceback->ignored || (traceback->follows_ignored_error && !traceback->uncaught);
   part.own_frame = traceback->own_frame;
   return part;
 }
 
 bool Tracebacks::read_logged_error(const Line& line) {
-  static const Pattern ignores(R"([,;.(-] ?(?:ignoring|ignored|continuing|non-?fatal)(?: it| anyway)?\W*$)");
+  static const Pattern ignores(
+      R"([,;.(-] ?(?:ignoring|ignored|continuing|non-?fatal)(?: it| anyway)?\W*$|[:\]] ?ignoring (?:an? |the )?(?:error|exception|failure))");
   if (!ignores.found_in(line.text)) return false;
   line_below_ignored_error_ = line.number + 1;
   return true;

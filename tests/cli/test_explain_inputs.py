@@ -62,7 +62,7 @@ def test_a_job_that_logs_to_the_journal_is_a_job():
         ("[   41.000000]", FAILED, ("fail", ["cuda-oom"])),
         ("[   41.000000]", make_job(2).text, ("fail", ["gpu-fell-off-bus"])),
         ("[90041.000000]", HEALTHY, ("warn", ["gpu-fell-off-bus"])),
-        ("[90041.000000]", FAILED, ("fail", ["gpu-fell-off-bus", "cuda-oom"])),
+        ("[90041.000000]", FAILED, ("fail", ["cuda-oom", "gpu-fell-off-bus"])),
     ],
     ids=range(5),
 )

@@ -22,6 +22,7 @@ RESULT = " 64 16 float sum -1 9.5 1.00 1.00 0 9.5 1.00 1.00 0\n# Avg bus bandwid
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "/usr/lib/python3.10/a.py", line 3, in {}\n{}'
 IGNORED = "Exception ignored in: <function Loader.__del__ at 0x7f>\n" + TRACEBACK
+IGNORING = "ERROR:root:Ignoring error in the upload\n"
 NO_FILE = "FileNotFoundError: [Errno 2] No such file or directory\n"
 HEARTBEAT = "The node 'n1_41_0' has failed to send a keep-alive heartbeat to the rendezvous 'a'\n"
 FINISHED = READY + "Training complete\n"
@@ -33,6 +34,10 @@ def warn(message):
 
 def steps(count, time=""):
     return "".join(f"{time} step {i} loss: 2.{i}\n" for i in range(count))
+
+
+def count(first, last):
+    return "".join(f"step {i}/60 loss: 2.{i}\n" for i in range(first, last + 1))
 
 
 def explain(content):
@@ -80,6 +85,16 @@ def advice(result):
         ),
         (READY + steps(20) + CRASH + steps(20).replace("step", "eval"), "fail"),
         (READY + steps(20) + CRASH + steps(20), "warn"),
+        (READY + count(1, 30) + CRASH + count(31, 60), "warn"),
+        (READY + count(1, 30) + CRASH + count(31, 50), "fail"),
+        (
+            READY
+            + count(1, 57)
+            + IGNORING
+            + TRACEBACK.format("_run_module_as_main", NO_FILE)
+            + count(58, 60),
+            "pass",
+        ),
         (FINISHED + HEARTBEAT, "pass"),
         (READY + steps(20) + HEARTBEAT, "fail"),
         ("job.sh: line 3: torchrun: command not found\n", "fail"),
@@ -374,12 +389,15 @@ def test_an_xid_counts_only_in_the_jobs_time(tmp_path, when, expected):
     assert colldiag("explain", tmp_path).ids() == expected
 
 
-def test_an_undated_xid_does_not_hide_the_programs_own_exception(tmp_path):
-    (tmp_path / "job.log").write_text(steps(20) + TRACEBACK.format("<module>", "ValueError: bad batch\n"))
+@pytest.mark.parametrize(
+    ("line", "cause"), [("ValueError: bad batch\n", "application-error"), (OOM, "cuda-oom")]
+)
+def test_an_undated_xid_does_not_hide_the_programs_own_exception(tmp_path, line, cause):
+    (tmp_path / "job.log").write_text(steps(20) + TRACEBACK.format("<module>", line))
     (tmp_path / "dmesg").write_text("[12345.678] NVRM: Xid (PCI:0000:3b:00): 79, pid=41\n")
     result = colldiag("explain", tmp_path)
     assert (result.ids(), result.report["action"]["kind"]) == (
-        ["application-error", "gpu-fell-off-bus"],
+        [cause, "gpu-fell-off-bus"],
         "stop",
     )
 

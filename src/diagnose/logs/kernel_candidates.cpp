@@ -63,8 +63,9 @@ Timing timing_of(const Run& run, const Analysis& analysis, const Candidate& faul
   if (!job.of_a_job || job_shows(is_effect)) return Timing::during_the_job;
   if (event.uptime_s && *event.uptime_s < kBootS) return Timing::outside;
   // It did not end a job that finished, or that died of an exception in its own code.
-  const bool died_by_itself = analysis.first && analysis.first->event->uncaught &&
-                              analysis.first->rule->finding == "application-error";
+  const bool died_by_itself =
+      analysis.first && analysis.first->event->uncaught &&
+      (analysis.first->rule->finding == "application-error" || analysis.first->rule->finding == "cuda-oom");
   return analysis.ending == Ending::finished || died_by_itself ? Timing::doubtful : Timing::during_the_job;
 }
 
