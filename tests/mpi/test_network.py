@@ -101,7 +101,7 @@ def test_hosts_that_are_all_slow_are_held_to_their_nics_rate():
 
 
 def test_a_node_short_of_cpu_time_is_not_a_slow_network(nodes):
-    result = check(nodes, flags=nodes.starved_of_cpu("n3"), network={"slow_fraction": 0.5})
+    result = check(nodes, flags=nodes.starved_of_cpu("n3"), stall_timeout=10, network={"slow_fraction": 0.5})
     assert (result.code, blamed(result)) == (0, []), result
     assert re.search("not tested: TCP bandwidth of .*n3.* waited for a CPU", result.out), result
 
