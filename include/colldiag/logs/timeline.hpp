@@ -73,7 +73,7 @@ class Timeline {
   StreamPosition now_;
   StreamPosition start_;
   StreamPosition last_event_;
-  std::int64_t ready_ = 0;  ///< this and the next four are values of Moment::order
+  std::int64_t ready_ = 0;  ///< this and the next four are values of now_.order
   std::int64_t launched_ = 0;
   std::int64_t finished_ = 0;
   std::int64_t closed_ = 0;

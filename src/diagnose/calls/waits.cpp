@@ -23,7 +23,7 @@ bool is_running(const JobCalls& job, const RankCalls& rank, const Call& call) {
          std::all_of(rank.unfinished.data(), &call + 1, batched);
 }
 
-WaitState stand_in_collective(const JobCalls& job, const RankCalls& rank, const Call& call) {
+WaitState state_in_collective(const JobCalls& job, const RankCalls& rank, const Call& call) {
   if (rank.presence != Presence::reported) return WaitState::awaited;
   for (const Call& own : rank.unfinished) {
     if (own.group != call.group || own.peer) continue;
@@ -37,7 +37,7 @@ WaitState stand_in_collective(const JobCalls& job, const RankCalls& rank, const 
              : WaitState::awaited;
 }
 
-WaitState stand_in_transfer(const JobCalls& job, const RankCalls& peer, int from, const Call& call) {
+WaitState state_in_transfer(const JobCalls& job, const RankCalls& peer, int from, const Call& call) {
   const auto answers = [&](const Call& own) {
     return own.group == call.group && own.peer == from &&
            own.operation.ends_with("send") != call.operation.ends_with("send") && is_running(job, peer, own);
@@ -62,10 +62,10 @@ class WaitList {
     for (const int number : call.peer || group == groups_.end() ? peer : group->second->ranks) {
       const RankCalls* member = job_.find(number);
       if (member == nullptr || number == rank.rank) continue;
-      const WaitState stand = call.peer ? stand_in_transfer(job_, *member, rank.rank, call)
-                                        : stand_in_collective(job_, *member, call);
-      if (stand != WaitState::inside)
-        (stand == WaitState::awaited ? wait.awaited : wait.finished).push_back(number);
+      const WaitState state = call.peer ? state_in_transfer(job_, *member, rank.rank, call)
+                                        : state_in_collective(job_, *member, call);
+      if (state != WaitState::inside)
+        (state == WaitState::awaited ? wait.awaited : wait.finished).push_back(number);
     }
     return wait;
   }

@@ -65,11 +65,8 @@ std::uint64_t CallChecker::verify_untouched(const Operation& operation, std::uin
   for (Buffers* buffers : communicator_.buffers()) {
     const auto compare = [&](const std::byte* data, const Span& span, Corruption look) {
       const Tally tally = buffers->compare(data, span);
-      if (tally.wrong > 0 && sample.mismatches.empty()) {
-        Mismatch& mismatch = sample.mismatches.emplace_back(examine(operation, *buffers, data, span, tally));
-        mismatch.look = look;
-        mismatch.missing_rank.reset();
-      }
+      if (tally.wrong > 0 && sample.mismatches.empty())
+        sample.mismatches.emplace_back(examine(operation, *buffers, data, span, tally)).look = look;
       wrong += tally.wrong;
     };
     const auto [input, output] = contents_of(operation, buffers->rank, key);

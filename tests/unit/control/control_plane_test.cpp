@@ -37,17 +37,17 @@ constexpr double kTimeoutS = 16;
 
 /// A job on some of the ranks, so that others may stop with nothing to do.
 void conduct(check::Context& context) {
-  enter(StreamPosition::before_job);
+  enter(Moment::before_job);
   run::Job job = context.job(JobKind::mpi_default);
   std::erase_if(job.ranks, [](int rank) { return rank % 16 != 0; });
   Trial trial{.backend = Backend::mpi, .collective = "allreduce", .job = job.name, .ranks = job.ranks};
   const run::JobId id = context.runner.start(std::move(job));
   context.runner.await_ready(id);
-  enter(StreamPosition::in_job);
+  enter(Moment::in_job);
   const run::JobResult result = context.runner.finish(id);
   std::tie(trial.status, trial.stop) = std::tie(result.status, result.stop);
   context.run.trials.push_back(trial);
-  enter(StreamPosition::after_job);
+  enter(Moment::after_job);
 }
 
 struct Outcome {
@@ -113,9 +113,9 @@ class Planter {
   }
 
   int between(int low, int high) { return std::uniform_int_distribution(low, high)(random_); }
-  StreamPosition any_moment() { return static_cast<StreamPosition>(between(1, 3)); }  ///< after the start
+  Moment any_moment() { return static_cast<Moment>(between(1, 3)); }  ///< after the start
 
-  void put(int rank, Fault fault, StreamPosition from) {
+  void put(int rank, Fault fault, Moment from) {
     if (!ranks.insert(rank).second) return;
     plans[static_cast<std::size_t>(rank)].fault = fault;
     plans[static_cast<std::size_t>(rank)].from = from;
@@ -159,11 +159,11 @@ TEST_CASE("ranks that are absent, frozen, killed or cut off are named, and no ot
   const unsigned seed = GENERATE(range(0U, seeds()));
   CAPTURE(seed);
   Planter planter(100 + seed);
-  const StreamPosition moment = planter.any_moment();
+  const Moment moment = planter.any_moment();
   // The last rank is the deputy, which writes the report if it takes rank 0 to have stopped.
   planter.put(kRanks - 1, seed % 2 == 0 ? Fault::cut_off : Fault::frozen, moment);
-  planter.put(planter.between(1, kRanks - 1), Fault::absent, StreamPosition::start);
-  planter.put(planter.between(1, kRanks - 1), Fault::frozen, StreamPosition::start);
+  planter.put(planter.between(1, kRanks - 1), Fault::absent, Moment::start);
+  planter.put(planter.between(1, kRanks - 1), Fault::frozen, Moment::start);
   for (const Fault fault : {Fault::frozen, Fault::killed, Fault::cut_off}) {
     planter.put(16 * planter.between(1, kRanks / 16 - 1), fault, moment);
     planter.put(planter.between(1, kRanks - 1), fault, moment);
@@ -175,7 +175,7 @@ TEST_CASE("a rank that freezes with nothing left to do is no pass") {
   const unsigned seed = GENERATE(range(0U, seeds()));
   CAPTURE(seed);
   Planter planter(200 + seed);
-  planter.put(planter.between(1, kRanks - 1), Fault::frozen, StreamPosition::after_job);
+  planter.put(planter.between(1, kRanks - 1), Fault::frozen, Moment::after_job);
   check_blame(planter);
 }
 

@@ -16,7 +16,7 @@ namespace colldiag::test {
 namespace {
 
 std::vector<RankPlan> planted;
-std::atomic<StreamPosition> current_moment;
+std::atomic<Moment> current_moment;
 std::atomic<bool> thawed;
 
 const RankPlan& own_plan() {
@@ -53,7 +53,7 @@ void act_out(const RankPlan& plan, std::span<const pollfd> descriptors) {
 
 void plant(std::vector<RankPlan> plans) {
   planted = std::move(plans);
-  current_moment = StreamPosition::start;
+  current_moment = Moment::start;
   thawed = false;
 }
 
@@ -61,7 +61,7 @@ void become_rank(int rank) {
   prctl(PR_SET_NAME, ("#" + std::to_string(rank)).c_str());
 }
 
-void enter(StreamPosition moment) {
+void enter(Moment moment) {
   current_moment = moment;
 }
 

@@ -7,21 +7,21 @@
 
 namespace colldiag::test {
 
-enum class StreamPosition { start, before_job, in_job, after_job };
+enum class Moment { start, before_job, in_job, after_job };
 enum class Fault { none, absent, frozen, killed, cut_off };
 
 struct RankPlan {
   double start_delay_s = 0;
   int send_delay_ms = 0;
   Fault fault = Fault::none;
-  StreamPosition from = StreamPosition::start;
+  Moment from = Moment::start;
 };
 
 /// No rank's thread may run meanwhile.
 void plant(std::vector<RankPlan> plans);
 
 void become_rank(int rank);
-void enter(StreamPosition moment);
+void enter(Moment moment);
 
 /// Lets the frozen and killed ranks run on.
 void thaw();
