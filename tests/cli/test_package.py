@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+from support.processes import output
 from support.program import BUILD, ROOT, colldiag
 from support.saved_runs import tool
 
@@ -13,12 +14,6 @@ COMMANDS = ["check", "sweep", "topo", "explain", "attach", "report", "compare"]
 CACHE = (BUILD / "CMakeCache.txt").read_text() if (BUILD / "CMakeCache.txt").exists() else ""
 
 pytestmark = pytest.mark.skipif(not CACHE, reason="the program under test has no build folder")
-
-
-def output(*command, **options):
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def flags_in_help(command):

@@ -5,18 +5,12 @@ The first two take the last commit, so commit first.
 
 import json
 import os
-import subprocess
 import sys
 import venv
 
 import pytest
+from support.processes import output
 from support.program import ROOT, mpirun
-
-
-def output(*command, **options):
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, **options)
-    assert done.returncode == 0, (done.stdout + done.stderr)[-6000:]
-    return done.stdout
 
 
 def git_url(_):

@@ -1,5 +1,6 @@
 """Finds the processes that one launch left behind, by a mark in their environment."""
 
+import subprocess
 import time
 import uuid
 from pathlib import Path
@@ -26,3 +27,10 @@ def wait_until(holds, seconds=20):
     while not holds() and time.monotonic() < end:
         time.sleep(0.05)
     return holds()
+
+
+def output(*command, **options):
+    """What a command prints. It must succeed."""
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
