@@ -26,6 +26,7 @@ LOOKS = {
     "fsdp-bundled-throttle": ("connection-slow", [0, 1]),
     "graph-bundled-throttle": ("connection-slow", [5, 6]),
     "graph-newest-throttle": ("connection-slow", [6, 7]),
+    "graph-newest-backlog": ("connection-slow", [6, 7]),  # throttled, and its queue never empties
     "fsdp-bundled-long_kernel": ("kernel-stuck", [5]),
     "fsdp-newest-long_kernel": ("kernel-stuck", [0]),
     "fsdp-bundled-slow_gpu": ("straggler", [7]),
@@ -46,14 +47,29 @@ def judge(run):
     return colldiag("report", "-", stdin=json.dumps(run).encode())
 
 
-@pytest.mark.parametrize("name", LOOKS)
-def test_each_look_gets_its_finding_from_the_traces_alone_too(name):
+def traces_alone(name):
     run = load(name)
-    result = judge(run)
-    assert blamed(result) == LOOKS[name], result
     run["looks"][0].update(answers=[], gpus=[])
     for process in run["looks"][0]["processes"]:
         process["connections"] = []
+    return run
+
+
+@pytest.mark.parametrize("name", LOOKS)
+def test_each_look_gets_its_finding_from_the_traces_alone_too(name):
+    for run in load(name), traces_alone(name):
+        result = judge(run)
+        assert blamed(result) == LOOKS[name], result
+
+
+@pytest.mark.parametrize("ranks_per_host", [1, 2, 4])
+@pytest.mark.parametrize("name", LOOKS)
+def test_each_host_may_have_its_own_clock_where_a_ring_and_a_tree_share_connections(name, ranks_per_host):
+    run = traces_alone(name)
+    for trace in run["looks"][0]["traces"]:
+        host = trace["rank"] // ranks_per_host
+        trace["boot_id"] += str(host)
+        trace["uptime_s"] += 1000.5 * (host * 3 % 8)
     result = judge(run)
     assert blamed(result) == LOOKS[name], result
 

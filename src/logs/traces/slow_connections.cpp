@@ -8,7 +8,7 @@
 
 #include "colldiag/base/units.hpp"
 #include "colldiag/logs/dumps/flight_records.hpp"
-#include "colldiag/logs/traces/traced_links.hpp"
+#include "colldiag/logs/traces/timed_links.hpp"
 
 namespace colldiag::logs {
 namespace {
@@ -33,103 +33,36 @@ LinkLoad load_by_sender(const TracedLink& link) {
           end.recent_sending_s};
 }
 
-struct StepTimes {
-  double ready_s = 0;  ///< on the sender's clock
-  double posted_s = 0;
-  double arrived_s = 0;
-  double bytes = 0;
-};
-
-std::vector<StepTimes> steps_at_both_ends(const TracedLink& link) {
-  const TracedConnection& sender = *link.sender.connection;
-  const TracedConnection& receiver = *link.receiver.connection;
-  const auto seconds = [](const TracedEnd& end, std::int64_t us) {
-    return end.member->process->uptime_s + static_cast<double>(us) / 1e6;
-  };
-  std::vector<StepTimes> steps;
-  for (std::int64_t at = 0; at < std::ssize(receiver.latest); ++at) {
-    const std::int64_t sent_at = receiver.first_step + at - sender.first_step;
-    if (sent_at < 0 || sent_at >= std::ssize(sender.latest)) continue;
-    const TracedStep& step = receiver.latest[static_cast<std::size_t>(at)];
-    steps.push_back({seconds(link.sender, sender.latest[static_cast<std::size_t>(sent_at)].first_us),
-                     seconds(link.receiver, step.first_us), seconds(link.receiver, step.second_us),
-                     static_cast<double>(step.bytes)});
-  }
-  return steps;
-}
-
-double delay_of(const StepTimes& step) {
-  return step.arrived_s - step.ready_s;
-}
-
-/// The quickest step's time, plus the difference between the clocks.
-double least_delay_s(const std::vector<StepTimes>& steps) {
-  return delay_of(std::ranges::min(steps, {}, delay_of));
-}
-
-/// The part of that step's time which the pace of steps that queued behind one another accounts for.
-double known_delay_s(const std::vector<StepTimes>& steps) {
-  const double offset_s = least_delay_s(steps);
-  std::vector<double> for_a_byte_s;
-  for (std::size_t at = 1; at < steps.size(); ++at) {
-    const StepTimes& step = steps[at];
-    if (step.bytes > 0 && std::max(step.ready_s + offset_s, step.posted_s) < steps[at - 1].arrived_s)
-      for_a_byte_s.push_back((step.arrived_s - steps[at - 1].arrived_s) / step.bytes);
-  }
-  return for_a_byte_s.empty() ? 0
-                              : quantile_of(for_a_byte_s, 0.25) * std::ranges::min(steps, {}, delay_of).bytes;
-}
-
 /// Counts the time beyond the quickest step's for which a step was ready, awaited, and the next to arrive.
-LinkLoad load_by_steps(const TracedLink& link, const std::vector<StepTimes>& steps, double quickest_s) {
-  const double offset_s = least_delay_s(steps);
-  LinkLoad load{.link = &link, .span_s = steps.back().arrived_s - steps.front().arrived_s};
+LinkLoad load_by_steps(const TimedLink& timed) {
+  const std::vector<StepTimes>& steps = timed.steps;
+  LinkLoad load{.link = timed.link, .span_s = steps.back().arrived_s - steps.front().arrived_s};
   std::vector<double> times;
   for (std::size_t at = 1; at < steps.size(); ++at) {
     const StepTimes& step = steps[at];
-    const double due_s = std::max({step.ready_s + offset_s, step.posted_s, steps[at - 1].arrived_s});
+    const double due_s = std::max({step.ready_s + timed.offset_s, step.posted_s, steps[at - 1].arrived_s});
     load.busy_s += times.emplace_back(std::max(step.arrived_s - due_s, 0.0));
     load.bytes += step.bytes;
   }
-  load.most_busy_s = load.busy_s + quickest_s * static_cast<double>(times.size());
+  load.most_busy_s = load.busy_s + timed.quickest_s * static_cast<double>(times.size());
   // One pause, as of a process or for a lost packet, is no slow connection.
   std::ranges::sort(times, std::greater{});
-  load.busy_s -= times[0] - times[kMinSlowSteps - 1];
+  const double pause_s = times[0] - times[kMinSlowSteps - 1];
+  load.busy_s -= pause_s;
+  load.span_s -= pause_s;
   return load;
-}
-
-/// A socket takes data before it has arrived, so both ends are needed. Around a ring or up and down a tree
-/// each clock is added as often as it is subtracted, which leaves the true sum of the quickest steps.
-void add_loads_of_channel(const std::vector<const TracedLink*>& links, std::vector<LinkLoad>& loads) {
-  std::vector<std::pair<const TracedLink*, std::vector<StepTimes>>> timed;
-  std::map<std::string, int> sent_less_received;
-  double sum_s = 0;
-  for (const TracedLink* link : links) {
-    std::vector<StepTimes> steps = steps_at_both_ends(*link);
-    if (steps.empty()) continue;
-    ++sent_less_received[link->sender.member->process->host + link->sender.member->process->boot_id];
-    --sent_less_received[link->receiver.member->process->host + link->receiver.member->process->boot_id];
-    sum_s += least_delay_s(steps) - known_delay_s(steps);
-    timed.emplace_back(link, std::move(steps));
-  }
-  if (std::ranges::any_of(sent_less_received, [](const auto& clock) { return clock.second != 0; })) return;
-  for (const auto& [link, steps] : timed) {
-    if (std::ssize(steps) > kMinSlowSteps)
-      loads.push_back(load_by_steps(
-          *link, steps, known_delay_s(steps) + std::max(sum_s, 0.0) / static_cast<double>(timed.size())));
-  }
 }
 
 std::vector<LinkLoad> loads_of(const std::vector<TracedLink>& links, bool transfers) {
   std::vector<LinkLoad> loads;
-  std::map<int, std::vector<const TracedLink*>> by_channel;
   for (const TracedLink& link : links) {
-    if (!link.sender || link.transfers != transfers) continue;
     // Receives from several peers may be posted as one, so that a send also waits for other senders.
-    if (link.sender.is_rdma() && !transfers) loads.push_back(load_by_sender(link));
-    if (!link.sender.is_rdma() && link.receiver) by_channel[transfers ? 0 : link.channel].push_back(&link);
+    if (link.sender && link.sender.is_rdma() && !link.transfers && !transfers)
+      loads.push_back(load_by_sender(link));
   }
-  for (const auto& [channel, alike] : by_channel) add_loads_of_channel(alike, loads);
+  for (const TimedLink& timed : timed_links(links, transfers)) {
+    if (std::ssize(timed.steps) > kMinSlowSteps) loads.push_back(load_by_steps(timed));
+  }
   std::erase_if(loads, [](const LinkLoad& load) { return load.bytes <= 0 || load.span_s <= 0; });
   return loads;
 }
@@ -158,7 +91,6 @@ double call_period_s(const TracedCommunicator& own) {
 }  // namespace
 
 std::vector<FaultyLink> slow_connections(const TracedJob& traced) {
-  constexpr double kRecentS = 60;
   std::vector<FaultyLink> found;
   for (const TracedGroup& group : traced.groups) {
     const std::vector<TracedLink> links = links_of(group);

@@ -117,7 +117,7 @@ OF_ONE_RANK = {
     "stop": lambda: os.kill(os.getpid(), signal.SIGSTOP),
     "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "cut": socket_faults.cut,
-    "throttle": lambda: socket_faults.throttle(1 << 18 if shape == "graph" else 1 << 20),
+    "throttle": lambda: socket_faults.throttle(1 << 17 if shape == "graph" else 1 << 20),
     "kernel": wait_for_a_kernel,
     "queued_kernel": lambda: torch.cuda._sleep(FOR_EVER),
     "long_kernel": lambda: torch.cuda._sleep((11 if shape == "graph" else 7) * GPU_SECOND),
