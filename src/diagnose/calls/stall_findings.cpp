@@ -110,8 +110,8 @@ Finding StallFindings::stalled(const RankList& ranks, bool sure) const {
     finding.severity = may_be_a_step ? Severity::info : Severity::warn;
     finding.next_step =
         allowed_s_ > 0
-            ? fmt::format("if that should have ended by now, `py-spy top -p {}` shows where the time goes",
-                          pid)
+            ? fmt::format("if that should have ended by now, `{} top -p {}` shows where the time goes",
+                          first.is_python ? "py-spy" : "perf", pid)
             : "it works, and may only be slow: `colldiag attach --watch` tells whether the wait ends";
   }
   return finding;

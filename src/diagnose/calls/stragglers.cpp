@@ -45,6 +45,7 @@ void add_slowdowns(const Run& run, Findings& findings) {
     }
     std::ranges::sort(ranks);
     ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+    const RankCalls* slowest = job.find(rows[0].rank);
     Finding finding{.id = "straggler",
                     .kind = ranks.size() == 1 ? Kind::cause : Kind::suspect,
                     .severity = Severity::warn,
@@ -54,12 +55,12 @@ void add_slowdowns(const Run& run, Findings& findings) {
                         100 * rows[0].share),
                     .where = where_in_job(run, job, ranks),
                     .evidence = std::move(evidence),
-                    .next_step =
-                        "profile it with `py-spy record`; if its code and data are like the others', run "
-                        "`colldiag` on its host to find a throttled GPU or a wrong CPU binding"};
+                    .next_step = fmt::format(
+                        "profile it with `{} record`; if its code and data are like the others', run "
+                        "`colldiag` on its host to find a throttled GPU or a wrong CPU binding",
+                        slowest == nullptr || slowest->is_python ? "py-spy" : "perf")};
     // One sample of a rank that only computes, or is just then in a collective, says nothing of why it is
     // late.
-    const RankCalls* slowest = job.find(rows[0].rank);
     if (slowest != nullptr && rows[0].on_gpu == true) {
       finding.summary += "; it enqueues its calls in time, and its GPU gets to them late";
       if (!slowest->gpu.empty()) finding.where.devices = {slowest->gpu};
