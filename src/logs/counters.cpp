@@ -161,7 +161,7 @@ std::optional<Step> Counters::read(const Line& line) {
     if (counter == nullptr || (step && number.kind != fraction)) continue;
     counts_in_decimals = number.kind == decimal;
     step = Step{number.kind == fraction ? Step::Kind::fraction : Step::Kind::measured, counter->since,
-                counter->restarted, number.kind == fraction && number.value == number.total};
+                counter->restarted, number.kind == fraction && number.value == number.total, own_label};
   }
   had_a_counter_ = clock_s || has_fraction || (counters > 0 && measurements > 0);
   // Scripts copy files whatever became of the job.

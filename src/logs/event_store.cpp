@@ -168,7 +168,8 @@ bool EventStore::last_attempt_is_real() {
       return last_boundary_ == Timeline::Boundary::certain ||
              !(match.is_victims() || match.rule->form == Form::exit);
   }
-  return timeline_.progress() != Progress::none && !timeline_.steps_precede_death();
+  return timeline_.progress() != Progress::none && !timeline_.steps_precede_death() &&
+         !timeline_.counts_something_else();
 }
 
 std::vector<Event> EventStore::finish(const Placement& placement, std::vector<Event>& clues) {

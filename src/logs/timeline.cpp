@@ -1,5 +1,6 @@
 #include "colldiag/logs/timeline.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "colldiag/logs/timestamp.hpp"
@@ -19,6 +20,14 @@ bool may_be_handled(const Rule& rule, const Event& event) {
 }
 
 }  // namespace
+
+void Timeline::Work::note(const Step& step) {
+  constexpr std::size_t kMostLabels = 64;
+  if (step.kind != Step::Kind::measured || step.label == 0) return;
+  if (labels.size() < kMostLabels) labels.insert(step.label);
+  ++steps;
+  complete = step.complete;
+}
 
 Timeline::Boundary Timeline::note_step(const Step& step, const Line& line) {
   if (step.kind == Step::Kind::heartbeat) {
@@ -46,6 +55,7 @@ Timeline::Boundary Timeline::note_step(const Step& step, const Line& line) {
       death_.reset();
   }
   ++now_.steps;
+  (death_ ? later_work_ : work_).note(step);
   has_started_ = has_started_ || (!death_ && now_.steps >= start_.steps + kStepsOfRunningJob);
   if (step.complete) steps_at_completion_ = now_.steps;
   if (failure_ && now_.steps >= failure_->steps + kStepsOfRunningJob && !death_) failure_.reset();
@@ -116,6 +126,8 @@ void Timeline::begin_attempt() {
   start_ = now_;
   if (death_)
     start_.steps -= death_->new_steps + (death_->old_steps >= kStepsOfRecovery ? kStepsOfRunningJob : 0);
+  interrupted_ = death_ && death_->final ? work_ : Work{};
+  work_ = std::exchange(later_work_, {});
   earlier_death_time_ = death_ ? death_->time : std::nullopt;
   has_started_ = true;
   death_.reset();
@@ -128,6 +140,13 @@ bool Timeline::steps_precede_death() {
   if (!last || !earlier_death_time_) return false;
   const double lead = seconds_between(*last, *earlier_death_time_);
   return lead >= 0 && lead < kLongestTimeoutS;
+}
+
+bool Timeline::counts_something_else() const {
+  return interrupted_.steps >= kStepsOfRunningJob && !interrupted_.complete &&
+         work_.steps >= kStepsOfRunningJob && std::ranges::none_of(work_.labels, [&](std::uint64_t label) {
+           return interrupted_.labels.contains(label);
+         });
 }
 
 bool Timeline::is_settled() const {

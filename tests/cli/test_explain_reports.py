@@ -418,6 +418,23 @@ def test_an_earlier_attempt_is_left_out(tmp_path):
     assert colldiag("explain", tmp_path).ids() == ["cuda-oom"]
 
 
+@pytest.mark.parametrize("start", ["", "Setting OMP_NUM_THREADS environment variable for each process\n"])
+def test_another_program_after_a_crash_is_no_restart(start):
+    def count(word, first, last, total):
+        return "".join(f"{word} {n}/{total} loss {1 / n:.4f}\n" for n in range(first, last + 1))
+
+    def verdict(before, after):
+        return explain(READY + before + OOM + CRASH + start + READY + after).report["verdict"]
+
+    assert verdict(count("step", 1, 30, 100), count("eval batch", 1, 20, 20)) == "fail"
+    assert (
+        verdict(count("step", 1, 30, 100), count("eval batch", 1, 20, 20) + count("step", 1, 70, 70))
+        == "warn"
+    )
+    # The training was done, so a second attempt has only the evaluation left.
+    assert verdict(count("step", 1, 100, 100), count("eval batch", 1, 20, 20)) == "warn"
+
+
 def launch(time):
     return f"W0309 {time}.1 77 run.py:9] Setting OMP_NUM_THREADS environment variable for each process\n"
 

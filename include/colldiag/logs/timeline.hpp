@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 
 #include "colldiag/logs/counters.hpp"
 #include "colldiag/logs/job_span.hpp"
@@ -58,6 +59,8 @@ class Timeline {
   std::optional<double> last_step_time() { return steps_.latest(); }
   /// Whether the steps after the last attempt's death were printed before it, and only stand below it.
   bool steps_precede_death();
+  /// Whether the work after the last attempt's death is another program's, such as an evaluation.
+  bool counts_something_else() const;
 
  private:
   struct FatalLine {
@@ -68,6 +71,15 @@ class Timeline {
     bool relaunched = false;  ///< something has started since
     std::int64_t new_steps = 0;
     std::int64_t old_steps = 0;  ///< of counters that ran before it
+  };
+
+  /// What an attempt has counted beside a measurement.
+  struct Work {
+    std::set<std::uint64_t> labels;
+    std::int64_t steps = 0;
+    bool complete = false;
+
+    void note(const Step& step);
   };
 
   StreamPosition now_;
@@ -88,6 +100,9 @@ class Timeline {
   bool in_benchmarks_ = false;
   std::int64_t steps_at_completion_ = 0;  ///< when a count last reached its total
   JobSpan steps_;
+  Work work_;         ///< of this attempt, up to its death
+  Work later_work_;   ///< since then
+  Work interrupted_;  ///< of the attempt before
 };
 
 }  // namespace colldiag::logs
