@@ -6,6 +6,7 @@ import os
 import pty
 import random
 import select
+import shlex
 import signal
 import subprocess
 import sys
@@ -282,6 +283,29 @@ def test_a_job_that_saves_and_exits_on_a_signal_is_no_plain_pass(tmp_path):
         assert job.wait(30) == 0
     report = load_report(tmp_path / "out/report.json")
     assert (report["verdict"], report["findings"][0]["id"]) == ("warn", "job-cancelled")
+
+
+@pytest.mark.parametrize(
+    ("script", "verdict"),
+    [
+        ("{job} fails; echo uploaded", "warn"),
+        ("{job} fails | cat", "warn"),
+        ("{job} fails || {job} works", "warn"),
+        ("{job} fails 2>&1 || {job} works", "warn"),
+        ("{job} works; {python} -c '{{}}[1]'; true", "pass"),
+    ],
+)
+def test_a_script_that_hides_its_launchers_failure_is_no_plain_pass(tmp_path, script, verdict):
+    (tmp_path / "train.py").write_text(
+        "import sys\n"
+        "for step in range(1, 31):\n"
+        "    print(f'step {step}/30 loss {1 / step:.3f}', flush=True)\n"
+        "    assert step < 15 or sys.argv[1] == 'works'\n"
+    )
+    job = shlex.join(map(str, [*mpirun(1), sys.executable, tmp_path / "train.py"]))
+    done = run(tmp_path, "sh", "-c", script.format(job=job, python=sys.executable))
+    assert (done.returncode, done.report["verdict"]) == (0, verdict), done.stderr
+    assert ("a job which it launched failed" in done.stderr) == (verdict == "warn")
 
 
 def test_a_rank_that_fails_just_after_the_first_has_given_up_waiting(tmp_path):

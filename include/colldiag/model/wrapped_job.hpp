@@ -21,8 +21,13 @@ struct WrappedCommand {
   std::optional<FindingId> finding;
   Kind kind = Kind::symptom;
   std::optional<int> rank;  ///< if mpirun started one for each
-  COLLDIAG_FIELDS(host, status, ended_s, signal, out_of_memory, finding, kind, rank)
+  /// If it exited with 0, though its output shows that a launcher's job failed: why that did.
+  std::optional<FindingId> ignored_failure;
+  COLLDIAG_FIELDS(host, status, ended_s, signal, out_of_memory, finding, kind, rank, ignored_failure)
 };
+
+/// The subject of the warning about a command's `ignored_failure`.
+inline constexpr const char* kIgnoredFailure = "ignored failure";
 
 /// The check that follows a failure of the job for which hosts are suspected.
 struct Retest {

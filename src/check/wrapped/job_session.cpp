@@ -221,7 +221,10 @@ class Session {
     if (stall_) keep_as_warning(*stall_, "; the job went on after that");
     if (!traffic_.empty())
       run_.calls = {{.source = CallSource::traces, .motion = Motion::paused, .traffic = {traffic_}}};
-    return conclude(std::move(run_));
+    Report report = conclude(std::move(run_));
+    const auto ignored = std::ranges::find(report.findings, kIgnoredFailure, &Finding::subject);
+    if (ignored != report.findings.end()) setup_.warn(*ignored);
+    return report;
   }
 
   Report conclude(Run run) const {

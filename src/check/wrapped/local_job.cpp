@@ -17,6 +17,7 @@
 #include "colldiag/diagnose/diagnose.hpp"
 #include "colldiag/diagnose/job/looks.hpp"
 #include "colldiag/logs/job_logs.hpp"
+#include "colldiag/logs/match.hpp"
 #include "colldiag/probe/container.hpp"
 #include "colldiag/probe/host.hpp"
 #include "colldiag/probe/job/sources.hpp"
@@ -76,6 +77,8 @@ worker::JobAnswer LocalJob::answer(JobTurn turn) {
   if (turn == JobTurn::collect) answer.evidence = collect();
   if (!may_share_text_) answer.evidence.reset();
   answer.command = command();
+  if (answer.command.status == 0 && !end_was_told_) ignored_failure_ = find_ignored_failure();
+  answer.command.ignored_failure = ignored_failure_;
   end_was_told_ = answer.command.status.has_value();
   return answer;
 }
@@ -182,16 +185,38 @@ worker::Evidence LocalJob::collect() {
       evidence.records.push_back(std::move(*record));
   }
 
-  const std::string own_log = folder_.path() + "/output.log";
-  write_file(own_log, evidence.output + evidence.kernel_log);
-  Run own{.command = Command::explain};
-  logs::read_job_logs({own_log}, own);
-  const Report report = diagnose::diagnose_run(std::move(own));
+  const Report report = explain(evidence.output + evidence.kernel_log);
   own_finding_.reset();
   if (report.verdict == Verdict::fail) own_finding_ = report.findings[0];
   folder_.put(JobNote::own_finding,
               own_finding_ ? own_finding_->id.str() + ": " + own_finding_->summary : "");
   return evidence;
+}
+
+Report LocalJob::explain(const std::string& log) const {
+  const std::string path = folder_.path() + "/output.log";
+  write_file(path, log);
+  Run own{.command = Command::explain};
+  logs::read_job_logs({path}, own);
+  return diagnose::diagnose_run(std::move(own));
+}
+
+/// A script exits as its last command did. Only a launcher's notice outweighs that, since jobs outlive
+/// errors.
+std::optional<FindingId> LocalJob::find_ignored_failure() const {
+  std::string output;
+  for (const run::OutputCopy& copy : folder_.state().outputs)
+    output += redacted_lines(run::read_output(copy));
+  if (trim(output).empty()) return std::nullopt;
+  const Report report = explain(output);
+  const bool has_notice =
+      std::ranges::any_of(logs::matches_of(report.run.logs, report.run.events), [](const logs::Match& match) {
+        return match.form() == logs::Form::exit &&
+               (match.is_failure() || match.event->stage == LogStage::earlier_attempt);
+      });
+  return has_notice && (report.verdict == Verdict::fail || report.verdict == Verdict::warn)
+             ? std::optional(report.findings[0].id)
+             : std::nullopt;
 }
 
 WrappedCommand LocalJob::command() const {

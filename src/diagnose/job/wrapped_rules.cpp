@@ -191,6 +191,22 @@ void add_exit_on_request(const WrappedJob& job, Findings& findings) {
                   .evidence = {ending_of(*asked)}});
 }
 
+void add_ignored_failure(const WrappedJob& job, Findings& findings) {
+  const auto own = std::ranges::find_if(
+      job.commands, [](const WrappedCommand& command) { return command.ignored_failure.has_value(); });
+  if (own == job.commands.end()) return;
+  findings.add(
+      {.id = "worker-crash",
+       .kind = Kind::symptom,
+       .summary = fmt::format("{}, but its output shows that a job which it launched failed ({})",
+                              ending_of(*own), own->ignored_failure.value_or(FindingId()).name()),
+       .where = {.hosts = {own->host}},
+       .evidence = {ending_of(*own)},
+       .next_step =
+           "run `colldiag explain` on that output; `set -eo pipefail` ends a script at such a failure",
+       .subject = kIgnoredFailure});
+}
+
 void add_retest(const Retest& retest, Findings& findings) {
   Finding* first = first_failure(findings);
   if (first == nullptr) return;
@@ -224,6 +240,7 @@ void diagnose_wrapped_job(const Run& run, Findings& findings) {
   const WrappedJob& job = *run.job;
   if (job.has_succeeded()) {
     add_exit_on_request(job, findings);
+    add_ignored_failure(job, findings);
     for (const Finding& finding : findings.all()) {
       Severity& severity = findings.find(finding.id, finding.subject)->severity;
       severity = std::max(severity, Severity::warn);

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "colldiag/model/message.hpp"
+#include "colldiag/model/report.hpp"
 #include "colldiag/probe/job/observer.hpp"
 #include "colldiag/run/wrapped/job_folder.hpp"
 #include "colldiag/worker/job_specs.hpp"
@@ -28,6 +29,8 @@ class LocalJob {
   bool stop();
   void ask_for_dumps() const;
   worker::Evidence collect();
+  Report explain(const std::string& log) const;
+  std::optional<FindingId> find_ignored_failure() const;
   WrappedCommand command() const;
 
   RankInputs inputs_;
@@ -42,6 +45,7 @@ class LocalJob {
   double busy_at_s_ = 0;               ///< when the command last used a CPU
   double cpu_s_ = 0;
   std::optional<Finding> own_finding_;
+  std::optional<FindingId> ignored_failure_;
 };
 
 /// The body of the worker that answers rank 0 with it.
