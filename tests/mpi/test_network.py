@@ -28,7 +28,7 @@ def check(nodes, *arguments, flags=(), slots=1, **settings):
         command = ["--profile", "host", "--config", config.name, "--timeout", "30", *arguments]
         result = colldiag(*command, launcher=nodes.mpirun(*flags, slots=slots), timeout=60)
     assert result.report, result
-    assert result.report["duration_s"] < 30, result
+    assert "raise --timeout" not in result.out, result
     return result
 
 

@@ -116,14 +116,11 @@ def test_a_call_that_hangs_is_named_and_costs_no_other_gpu(check, call):
     assert call in finding["evidence"][0]
     assert gpus(result)[0]["after"]["counters"]["ecc_uncorrected"] == 0
     assert "GPU error counters" in gaps(result)
-    # The stand-in would return after 30 s.
-    assert result.report["duration_s"] < 25
 
 
 def test_nvml_that_hangs_as_it_starts(check):
     result = check("hang=nvmlInit_v2", start_timeout=2)
     assert "nvmlInit" in result.finding("gsp-timeout")["evidence"][0]
-    assert result.report["duration_s"] < 25
 
 
 def test_old_xids_in_the_kernel_log_are_history_unless_they_explain_a_fault(check, tmp_path):

@@ -2,7 +2,8 @@
 // what is wrong with GPU 1:
 //   uncorrectable, corrected, corrected-storm, pending-remap, remap-failed, retired-pages, hot, power-capped,
 //   pcie-noise, nvlink-noise, old-link-errors, busy, hidden-user, prohibited, mig, no-fabric, pascal,
-//   lost, lost-later, no-handle, xid=NUMBER, unsupported (every query), hang=FUNCTION (for half a minute)
+//   lost, lost-later, no-handle, xid=NUMBER, unsupported (every query), hang=FUNCTION (longer than a test
+//   waits)
 
 #include <nvml.h>
 
@@ -44,7 +45,7 @@ bool later(nvmlDevice_t device) {
 }
 
 void maybe_hang(nvmlDevice_t device, const char* function) {
-  if (has(device, std::string("hang=") + function)) std::this_thread::sleep_for(std::chrono::seconds(30));
+  if (has(device, std::string("hang=") + function)) std::this_thread::sleep_for(std::chrono::minutes(10));
 }
 
 /// What every query does first.
