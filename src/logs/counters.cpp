@@ -123,6 +123,7 @@ std::optional<Step> Counters::read(const Line& line) {
   const std::string_view text = line.text.substr(0, kCounterWithin);
   std::uint64_t words = 1;  // a hash of all letters so far
   Word label = 0;           // the word before a number
+  Word title = 0;           // the same, but kept past a bar's percentage
   std::optional<double> clock_s;
   std::optional<Step> step;
   int measurements = 0;
@@ -134,7 +135,7 @@ std::optional<Step> Counters::read(const Line& line) {
     Word word = 0;
     for (; at < text.size() && is_letter(text[at]); ++at) word = add_letter(word, text[at]);
     if (word != 0) words = (std::rotl(words, 29) + word) * kScatter;
-    if (word != 0) label = word;
+    if (word != 0) title = label = word;
     if (at == text.size()) break;
     if (!is_digit(text[at])) {
       is_bar = is_bar || (text[at] == '|' && at > 0 && text[at - 1] == '%');
@@ -161,7 +162,7 @@ std::optional<Step> Counters::read(const Line& line) {
     if (counter == nullptr || (step && number.kind != fraction)) continue;
     counts_in_decimals = number.kind == decimal;
     step = Step{number.kind == fraction ? Step::Kind::fraction : Step::Kind::measured, counter->since,
-                counter->restarted, number.kind == fraction && number.value == number.total, own_label};
+                counter->restarted, number.kind == fraction && number.value == number.total, title};
   }
   had_a_counter_ = clock_s || has_fraction || (counters > 0 && measurements > 0);
   // Scripts copy files whatever became of the job.

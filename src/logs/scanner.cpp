@@ -65,6 +65,7 @@ struct Scanner::State {
   State(std::string_view name, const RuleSet& rule_set)
       : rules(rule_set), source(printable(name)), events(source) {}
 
+  void join_halves(std::string_view message);
   void read_message(std::string_view message);
   bool read_facts(const Line& line, Hits hits);
   const Rule* find_rule(const Line& line, Hits hits, std::size_t& position);
@@ -101,6 +102,7 @@ struct Scanner::State {
   std::pair<std::string, std::uint64_t> last_launch;  ///< its line, until a rank has printed something
   bool is_system_report = false;
   std::uint64_t unread_output = 0;
+  std::string first_half;
 
   PhraseFinder phrases{rules.index()};
   const Rule* continued_rule = nullptr;
@@ -108,12 +110,20 @@ struct Scanner::State {
   std::uint64_t line_below_heading = 0;
   /// The first and the last line of the warnings that each process last printed in a row.
   std::map<std::string, std::pair<std::uint64_t, std::uint64_t>> messages;
-  LineCleaner cleaner{[this](std::string_view message) { read_message(message); }};
+  LineCleaner cleaner{[this](std::string_view message) { join_halves(message); }};
   LineSplitter splitter{[this](std::string_view line, std::uint64_t number) {
     line_number = number;
     cleaner.clean(line);
   }};
 };
+
+/// Open MPI 5 breaks its notice of a signal between the rank and the signal's number.
+void Scanner::State::join_halves(std::string_view message) {
+  if (!first_half.empty() && message.starts_with("signal "))
+    return read_message(std::exchange(first_half, {}).append(" ").append(message));
+  if (message.ends_with(" exited on")) first_half = message;
+  read_message(message);
+}
 
 void Scanner::State::read_message(std::string_view message) {
   Line line{message, line_number, given_time};

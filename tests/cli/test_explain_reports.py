@@ -431,8 +431,26 @@ def test_another_program_after_a_crash_is_no_restart(start):
         verdict(count("step", 1, 30, 100), count("eval batch", 1, 20, 20) + count("step", 1, 70, 70))
         == "warn"
     )
+    bar = (
+        "".join(f"\rEvaluating: {n * 5:3}%|##  | {n}/20 [00:01<00:10, 4.10it/s]" for n in range(1, 21)) + "\n"
+    )
+    assert verdict(count("step", 1, 30, 100), bar) == "fail"
     # The training was done, so a second attempt has only the evaluation left.
     assert verdict(count("step", 1, 100, 100), count("eval batch", 1, 20, 20)) == "warn"
+
+
+@pytest.mark.parametrize("signal", ["11 (Segmentation fault)", "9 (Killed)"])
+def test_open_mpi_5_breaks_its_notice_of_a_signal_in_two(signal):
+    start = "prterun noticed that process rank 1 with PID 3946 on node n2 exited on"
+    whole, broken = (
+        explain(f"{steps(20)}{start}{gap}signal {signal}.\n").report["findings"][0] for gap in " \n"
+    )
+    assert (broken["id"], broken["summary"], broken["where"]) == (
+        whole["id"],
+        whole["summary"],
+        whole["where"],
+    )
+    assert (broken["where"]["hosts"], broken["where"]["ranks"]) == (["n2"], [1])
 
 
 def launch(time):

@@ -19,7 +19,7 @@ struct Step {
   std::uint64_t since = 0;  ///< the line at which the counter started, or last started again
   bool restarted = false;
   bool complete = false;    ///< it has reached its total
-  std::uint64_t label = 0;  ///< stands for the word before the number
+  std::uint64_t label = 0;  ///< stands for the last word before the number, if any
 };
 
 /// Finds progress by its shape: a number that keeps rising after the same words.

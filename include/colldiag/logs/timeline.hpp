@@ -73,7 +73,7 @@ class Timeline {
     std::int64_t old_steps = 0;  ///< of counters that ran before it
   };
 
-  /// What an attempt has counted beside a measurement.
+  /// What an attempt has counted.
   struct Work {
     std::set<std::uint64_t> labels;
     std::int64_t steps = 0;
