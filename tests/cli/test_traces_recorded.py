@@ -74,6 +74,13 @@ def test_each_host_may_have_its_own_clock_where_a_ring_and_a_tree_share_connecti
     assert blamed(result) == LOOKS[name], result
 
 
+def test_a_rank_without_a_trace_is_listed():
+    run = load("graph-newest-backlog")
+    assert "no trace was found" not in judge(run).out
+    del run["looks"][0]["traces"][6]
+    assert "in 1 rank on vm: no trace was found" in judge(run).out
+
+
 def test_a_slow_gpu_is_told_from_a_late_cpu():
     assert "its GPU gets to them late" in judge(load("fsdp-bundled-slow_gpu")).finding("straggler")["summary"]
 

@@ -26,6 +26,10 @@ void add_unread_sources(Run& run) {
       if (source != LookSource::ras || !has_ras)
         add_gap(run, {kNames.at(static_cast<std::size_t>(source)), why});
     }
+    if (!look.traces.empty() && look.traces.size() < look.processes.size())
+      add_gap(run, {fmt::format("{}, in {} on {}", kNames.back(),
+                                count_of(look.processes.size() - look.traces.size(), "rank"), look.host),
+                    "no trace was found; set NCCL_PROFILER_PLUGIN for every rank"});
   }
 }
 
