@@ -290,6 +290,7 @@ def test_a_job_that_saves_and_exits_on_a_signal_is_no_plain_pass(tmp_path):
     [
         ("{job} fails; echo uploaded", "warn"),
         ("{job} fails | cat", "warn"),
+        ("mpirun --allow-run-as-root -np 2 --host localhost:1 true; true", "warn"),
         ("{job} fails || {job} works", "warn"),
         ("{job} fails 2>&1 || {job} works", "warn"),
         ("{job} works; {python} -c '{{}}[1]'; true", "pass"),
@@ -305,7 +306,7 @@ def test_a_script_that_hides_its_launchers_failure_is_no_plain_pass(tmp_path, sc
     job = shlex.join(map(str, [*mpirun(1), sys.executable, tmp_path / "train.py"]))
     done = run(tmp_path, "sh", "-c", script.format(job=job, python=sys.executable))
     assert (done.returncode, done.report["verdict"]) == (0, verdict), done.stderr
-    assert ("a job which it launched failed" in done.stderr) == (verdict == "warn")
+    assert ("notice of a failed job" in done.stderr) == (verdict == "warn")
 
 
 def test_a_rank_that_fails_just_after_the_first_has_given_up_waiting(tmp_path):

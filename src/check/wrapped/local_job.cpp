@@ -14,6 +14,7 @@
 #include "colldiag/base/files.hpp"
 #include "colldiag/base/secrets.hpp"
 #include "colldiag/base/text.hpp"
+#include "colldiag/diagnose/catalog.hpp"
 #include "colldiag/diagnose/diagnose.hpp"
 #include "colldiag/diagnose/job/looks.hpp"
 #include "colldiag/logs/job_logs.hpp"
@@ -209,14 +210,17 @@ std::optional<FindingId> LocalJob::find_ignored_failure() const {
     output += redacted_lines(run::read_output(copy));
   if (trim(output).empty()) return std::nullopt;
   const Report report = explain(output);
+  if (report.verdict != Verdict::fail && report.verdict != Verdict::warn) return std::nullopt;
+  const Finding& first = report.findings[0];
+  const bool did_not_start =
+      first.severity == Severity::fail && diagnose::entry_of(first.id).layer == diagnose::Layer::launch;
+  const auto is_notice = [](const logs::Match& match) {
+    return (match.form() == logs::Form::exit || (match.form() == logs::Form::death && match.event->rank)) &&
+           (match.is_failure() || match.event->stage == LogStage::earlier_attempt);
+  };
   const bool has_notice =
-      std::ranges::any_of(logs::matches_of(report.run.logs, report.run.events), [](const logs::Match& match) {
-        return match.form() == logs::Form::exit &&
-               (match.is_failure() || match.event->stage == LogStage::earlier_attempt);
-      });
-  return has_notice && (report.verdict == Verdict::fail || report.verdict == Verdict::warn)
-             ? std::optional(report.findings[0].id)
-             : std::nullopt;
+      std::ranges::any_of(logs::matches_of(report.run.logs, report.run.events), is_notice);
+  return did_not_start || has_notice ? std::optional(first.id) : std::nullopt;
 }
 
 WrappedCommand LocalJob::command() const {

@@ -198,7 +198,7 @@ void add_ignored_failure(const WrappedJob& job, Findings& findings) {
   findings.add(
       {.id = "worker-crash",
        .kind = Kind::symptom,
-       .summary = fmt::format("{}, but its output shows that a job which it launched failed ({})",
+       .summary = fmt::format("{}, but its output holds a launcher's notice of a failed job ({})",
                               ending_of(*own), own->ignored_failure.value_or(FindingId()).name()),
        .where = {.hosts = {own->host}},
        .evidence = {ending_of(*own)},
