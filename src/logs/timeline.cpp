@@ -23,7 +23,6 @@ bool may_be_handled(const Rule& rule, const Event& event) {
 
 void Timeline::Work::note(const Step& step) {
   constexpr std::size_t kMostLabels = 64;
-
   if (labels.size() < kMostLabels) labels.insert(step.label);
   ++steps;
   complete = step.complete;

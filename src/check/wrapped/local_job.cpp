@@ -11,6 +11,7 @@
 #include <filesystem>
 
 #include "colldiag/base/crypto.hpp"
+#include "colldiag/base/error.hpp"
 #include "colldiag/base/files.hpp"
 #include "colldiag/base/secrets.hpp"
 #include "colldiag/base/text.hpp"
@@ -208,8 +209,13 @@ std::optional<FindingId> LocalJob::find_ignored_failure() const {
   std::string output;
   for (const run::OutputCopy& copy : folder_.state().outputs)
     output += redacted_lines(run::read_output(copy));
-  if (trim(output).empty()) return std::nullopt;
-  const Report report = explain(output);
+  if (output.empty()) return std::nullopt;
+  Report report;
+  try {
+    report = explain(output);
+  } catch (const InputError&) {
+    return std::nullopt;  // no room for the copy, or no text in it
+  }
   if (report.verdict != Verdict::fail && report.verdict != Verdict::warn) return std::nullopt;
   const Finding& first = report.findings[0];
   const bool did_not_start =
