@@ -37,7 +37,10 @@ def test_mixed_nccl_versions(tmp_path):
 def test_a_low_file_limit(tmp_path):
     result = shared_gpu(*config(tmp_path), launcher=[*mpirun(2), "prlimit", "--nofile=48"])
     assert (result.code, result.ids()[0]) == (1, "too-many-open-files"), result
-    assert result.finding("too-many-open-files")["kind"] == "cause"
+    # The rank that fails first may do so in NVML, which names no errno.
+    names_errno = any("Too many open files" in event["text"] for event in result.report["events"])
+    assert result.finding("too-many-open-files")["kind"] == ("cause" if names_errno else "suspect"), result
+    assert "gpu-fell-off-bus" not in result.ids(), result
 
 
 @needs_gpu

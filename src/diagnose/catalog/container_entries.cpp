@@ -144,6 +144,7 @@ std::vector<Entry> container_entries() {
        .meaning = "NCCL and MPI hold several descriptors for each peer and channel.",
        .evidence = "A call fails with EMFILE, or the hard limit is under 256.",
        .fixes = open_files_fixes,
+       .settling_check = "`ulimit -n` where the job runs",
        .consequences = {"shm-too-small"},
        .factors = {Factor::open_files}},
       {.id = "pids-limit",

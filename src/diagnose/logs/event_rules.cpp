@@ -170,7 +170,8 @@ void explain_job(const Run& run, const JobName& job, const Matches& matches,
     }
     const bool follows = std::ranges::any_of(findings.all(), [&](const Finding& earlier) {
       return std::ranges::count(earlier.jobs, job) != 0 &&
-             std::ranges::count(entry_of(earlier.id).consequences, candidate.id) != 0;
+             (std::ranges::count(entry_of(earlier.id).consequences, candidate.id) != 0 ||
+              std::ranges::count(candidate.matches.front().rule->alternatives, earlier.id) != 0);
     });
     // A rank whose peer has died is refused by it.
     const bool is_victims = candidate.strength == Role::hint && !finding.where.ranks.empty() &&
