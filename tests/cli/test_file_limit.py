@@ -15,7 +15,7 @@ def failures(run):
 
 def test_a_check_blames_a_low_limit_and_not_the_gpu():
     """Recorded on an H200 under `ulimit -n 48`, less the other rank's lines that name the errno."""
-    run = json.loads(lzma.decompress((ROOT / "tests/data/reports/low-file-limit.json.xz").read_bytes()))
+    run = json.loads(lzma.decompress((ROOT / "tests/data/checks/low-file-limit.json.xz").read_bytes()))
     assert failures(run)[0] == "too-many-open-files" and "gpu-fell-off-bus" not in failures(run)
     for rank in run["ranks"]:
         rank["limits"].update(open_files=65536, open_files_hard=65536)
