@@ -227,3 +227,13 @@ def test_a_rank_in_mpi_finalize_is_not_at_work_even_if_no_sample_shows_it_asleep
         samples = [{"state": "R", "wakeups": wakeups * n // 20} for n in range(21)]
         look["processes"][0].update(samples=samples, usage=[{}, {"main_cpu_s": used_s}], connections=[])
     assert judge(run).report["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("worker", "verdict"), [("none", "warn"), ("timer", "warn"), ("stream", "fail")])
+def test_a_slow_loader_is_at_work_also_when_its_worker_is_sampled_on_the_cpu(worker, verdict):
+    """Without stacks. A worker that waits on its queue has no batch to give."""
+    run = load("gloo-slow_loader-busy-host")
+    for process in run["looks"][0]["processes"]:
+        for task in process["tasks"]:
+            task["waits_for"] = worker if task["is_fork"] else task["waits_for"]
+    assert judge(run).report["verdict"] == verdict
