@@ -158,14 +158,14 @@ class Activity {
     if (stuck == nullptr)
       stuck =
           task_that([&](const Task& task) { return is_worker(task) && task.waits_for == WaitKind::timer; });
-    const bool loads = stuck != nullptr || task_that([&](const Task& task) {
-                                             return is_worker(task) && task.waits_for == WaitKind::none;
-                                           }) != nullptr;
-    if (!loads && process_.stack.empty()) return std::nullopt;
+    const bool shows_no_wait = stuck == nullptr && process_.stack.empty();
+    const auto runs = [&](const Task& task) { return is_worker(task) && task.waits_for == WaitKind::none; };
     // It wakes for each batch, and every 5 s to look after the workers.
-    if (rank_.thread == MainThread::active && static_cast<double>(rank_.wakeups) > rank_.span_s / 2)
+    const bool wakes =
+        rank_.thread == MainThread::active && static_cast<double>(rank_.wakeups) > rank_.span_s / 2;
+    if (wakes && (!shows_no_wait || task_that(runs) != nullptr))
       return Reason{Delay::loader, true, "gets its batches slowly from its DataLoader"};
-    if (stuck == nullptr && process_.stack.empty()) return std::nullopt;
+    if (shows_no_wait) return std::nullopt;
     return Reason{Delay::loader, false,
                   stuck == nullptr ? "waits for its DataLoader, whose workers are idle"
                                    : fmt::format("waits for its DataLoader worker {}, which {}", stuck->pid,

@@ -24,11 +24,9 @@ bool causes(const Candidate& cause, const Candidate& effect) {
 }
 
 bool accounts_for(const Candidate& better, const Candidate& other) {
-  if (better.strength == Role::cause && causes(better, other) && may_share_host(better, other)) return true;
   const Match& lead = other.matches.front();
-  if (better.strength == Role::cause && std::ranges::count(lead.rule->alternatives, better.id) != 0 &&
-      may_share_host(better, other))
-    return true;
+  const bool explains = causes(better, other) || std::ranges::count(lead.rule->alternatives, better.id) != 0;
+  if (better.strength == Role::cause && explains && may_share_host(better, other)) return true;
   const bool came_first = lead.precedes(better.matches.front());
   if (better.strength == Role::hint)
     return better.matches.front().event->uncaught && better.matches.front().form() == Form::exception &&
